@@ -17,7 +17,7 @@ test: cdk ## Run the tests. The third worker uses the time that the others spend
 	$(BIN)/pytest -n 3 --dist loadgroup
 
 test-unit: setup ## Run the unit tests, in a few seconds
-	$(BIN)/pytest tests/unit
+	$(BIN)/pytest tests/planning/unit
 
 mutation: .venv-mutation/.synced ## Count the mutants of the planner that the unit tests kill
 	.venv-mutation/bin/python -m benchmarks.mutation
@@ -26,7 +26,7 @@ test-clients: .venv-clients/.synced tests/clients/claude-code/node_modules/.inst
 	.venv-clients/bin/pytest tests/clients
 
 test-console: .venv-console/.synced ## Go through the web console in Chromium, which must be installed
-	.venv-console/bin/pytest tests/console
+	.venv-console/bin/pytest tests/admin/console
 
 check: setup ## Lint, check types and check the import rules
 	$(BIN)/ruff check

@@ -60,7 +60,9 @@ def _run(*command: str, check: bool = True) -> subprocess.CompletedProcess[str]:
 def _copy_project() -> None:
     shutil.rmtree(COPY, ignore_errors=True)
     shutil.copytree(ROOT / "layers", COPY / "src", ignore=shutil.ignore_patterns("__pycache__"))
-    shutil.copytree(ROOT / "tests/unit", COPY / "tests/unit", ignore=shutil.ignore_patterns("test_names.py"))
+    shutil.copytree(
+        ROOT / "tests/planning/unit", COPY / "tests/planning/unit", ignore=shutil.ignore_patterns("test_names.py")
+    )
     (COPY / "pyproject.toml").write_text(CONFIG)
 
 

@@ -1,4 +1,4 @@
-"""How the admin function serves the console's files. tests/console has the pages, in a browser."""
+"""How the admin function serves the console's files. tests/admin/console has the pages, in a browser."""
 
 import re
 from pathlib import Path

@@ -7,7 +7,7 @@ from urllib.parse import quote
 import pytest
 
 from cachegate.bedrock import frames
-from tests.faults.test_replies import buffered, chunk, shared_gateway, streamed  # noqa: F401
+from tests.gateway.faults.test_replies import buffered, chunk, shared_gateway, streamed  # noqa: F401
 from tests.support.bodies import unmarked
 from tests.support.teams import Team
 
