@@ -1,1 +1,1 @@
-"""What each placement of cache points costs, simulated. See docs/planner.md."""
+"""What each placement of cache points costs, simulated. See docs/explanation/planner.md."""

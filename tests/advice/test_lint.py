@@ -61,7 +61,7 @@ def test_a_rule_stays_quiet(desk, rule):
 
 
 def test_the_docs_list_every_rule():
-    docs = (ROOT / "docs/advice.md").read_text()
+    docs = (ROOT / "docs/how-to/advice.md").read_text()
     assert [rule for rule in RULES if f"| `{rule}` |" not in docs] == []
 
 

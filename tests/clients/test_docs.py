@@ -1,4 +1,4 @@
-"""The examples in docs/clients.md, run as they are written."""
+"""The examples in docs/how-to/clients.md, run as they are written."""
 
 import json
 import re
@@ -13,7 +13,7 @@ import pytest
 
 from tests.clients.records import calls_in
 
-PAGE = (Path(__file__).parents[2] / "docs/clients.md").read_text()
+PAGE = (Path(__file__).parents[2] / "docs/how-to/clients.md").read_text()
 KEY_NAMES = ("AWS_BEARER_TOKEN_BEDROCK", "ANTHROPIC_API_KEY", "OPENAI_API_KEY")
 
 

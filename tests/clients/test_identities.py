@@ -1,4 +1,4 @@
-"""The examples in docs/identities.md, run as they are written, through a change of token."""
+"""The examples in docs/how-to/identities.md, run as they are written, through a change of token."""
 
 import os
 import re
@@ -14,7 +14,7 @@ from tests.clients.test_docs import KEY_NAMES
 from tests.support.gateway import SONNET
 from tests.support.issuer import issuer_server  # noqa: F401
 
-PAGE = (Path(__file__).parents[2] / "docs/identities.md").read_text()
+PAGE = (Path(__file__).parents[2] / "docs/how-to/identities.md").read_text()
 HELPER, *RECIPES = re.findall(r"```python\n(.*?)```", PAGE, re.DOTALL)
 HELLO = [{"role": "user", "content": "Hello"}]
 CALLS = {

@@ -146,7 +146,7 @@ def test_each_alarm_reaches_the_topic_and_has_its_section_of_the_runbook(stage, 
     assert re.findall(r"^### (.+)", runbook, re.MULTILINE) == list(stages["everything"].alarms())
     assert stage.alarms().keys() <= stages["everything"].alarms().keys()
     for name, alarm in stage.alarms().items():
-        assert alarm["AlarmDescription"].endswith(f"docs/operating.md#{name}")
+        assert alarm["AlarmDescription"].endswith(f"docs/how-to/operating.md#{name}")
         # Without --env, the command would look in a local folder.
         for command in re.findall("`cachegate (?:teams|keys) .+?`", alarm["AlarmDescription"]):
             assert command.endswith(f"--env {stage.name}`")

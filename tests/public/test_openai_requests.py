@@ -6,7 +6,7 @@ from pathlib import Path
 
 from tests.dialects.chat.calls import MODEL, PATH, validated
 
-PAGE = (Path(__file__).parents[2] / "docs/openai.md").read_text()
+PAGE = (Path(__file__).parents[2] / "docs/reference/openai.md").read_text()
 REFUSED = PAGE.partition("## What is refused")[2].partition("\n## ")[0]
 
 

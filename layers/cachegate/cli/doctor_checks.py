@@ -61,7 +61,7 @@ _FIRST_USE = (
 )
 _UPSTREAM_FIX = (
     "Check that this Region offers the model, that this account has subscribed to it and has quota, and that any role "
-    "trusts the gateway and allows the model. See docs/upstreams.md."
+    "trusts the gateway and allows the model. See docs/how-to/upstreams.md."
 )
 _FIXES = {
     "AccessDeniedException": "The key needs the scope `invoke`, and the model must be allowed for the team and in the "

@@ -1,4 +1,4 @@
-"""Decides a request's cache points. docs/planner.md explains the method, with a worked example.
+"""Decides a request's cache points. docs/explanation/planner.md explains the method, with a worked example.
 
 `extent.choose` settles what to pay for: how far to cache, and how much of that for an hour. That takes at most two
 points. Points inside the extent cost nothing, so the other slots go wherever a later request is likely to need one.

@@ -33,7 +33,9 @@ KEY_ENDED = "The key {id} is {status}. Ask the gateway's operator for a new one.
 _JWT = re.compile(r"e[yw][\w-]{1,4096}\.[\w-]{1,16384}\.[\w-]{0,2048}", re.ASCII)
 _UNKNOWN = "The key is not known. Check that it is whole, and that it belongs to this gateway."
 _MISSING = "Send a Cachegate key or token, as `Authorization: Bearer KEY` or `x-api-key: KEY`."
-_GET_A_TOKEN = "`cachegate token` prints one for your AWS role, and docs/identities.md shows how an SDK refreshes it."
+_GET_A_TOKEN = (
+    "`cachegate token` prints one for your AWS role, and docs/how-to/identities.md shows how an SDK refreshes it."
+)
 _SIGV4 = (
     "The call is signed with SigV4, which the gateway cannot verify. Send a token or a key as a bearer token "
     f"instead: AWS SDKs do so when AWS_BEARER_TOKEN_BEDROCK holds one. {_GET_A_TOKEN}"

@@ -1,4 +1,4 @@
-"""The items that a call writes to the activity table, which docs/storage.md lists.
+"""The items that a call writes to the activity table, which docs/reference/storage.md lists.
 
 A request id says nothing of its time and the table has no indexes, so the record is put once for each way of finding
 it: by id, on the team's timeline, and in its conversation. The copies are written in one batch.

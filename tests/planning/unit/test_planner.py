@@ -192,7 +192,7 @@ class TestWithoutAutomaticPlacement:
 
 @pytest.mark.parametrize(("returning", "expected"), [(0.6, "1 2"), (0.23, "1 2"), (0.21, "1")])
 def test_the_worked_example_of_the_manual(returning, expected):
-    """docs/planner.md. The document breaks even where 1 + 1.55 s = 1.25 + 0.4 s, at s = 0.217."""
+    """docs/explanation/planner.md. The document breaks even where 1 + 1.55 s = 1.25 + 0.4 s, at s = 0.217."""
     odds = {"system.0": (0.9, 0), "first lead": (returning, 0), "first last": (0, 0), "opening": (0.75, 0)}
     result = planned("rules:2000 | document:10000 question:50", seen_end=1, live=[entry(1)], odds=odds)
     assert result.points == points(expected)

@@ -43,7 +43,7 @@ _ERRORS = {
 
 @dataclass(frozen=True)
 class Fault:
-    """docs/emulator.md describes each kind."""
+    """docs/reference/emulator.md describes each kind."""
 
     kind: Kind
     _: KW_ONLY

@@ -6,7 +6,7 @@ from typing import Self
 
 @dataclass(frozen=True, kw_only=True)
 class Rules:
-    """The defaults are the likeliest reading of each question. docs/emulator.md explains them."""
+    """The defaults are the likeliest reading of each question. docs/reference/emulator.md explains them."""
 
     lookback: int = 21
     collapse_runs: bool = True
