@@ -69,6 +69,7 @@ def test_set_changes_only_what_is_named():
         "monthlyBudgetUsd": 5,
         "holdoutPercent": 0,
         "role": None,
+        "tags": [],
         "spentUsd": 0,
     }
     run("teams", "set", "search", "--model", "any", "--planning", "on")
@@ -88,6 +89,16 @@ def test_a_holdout_and_a_role_reach_the_call(tmp_path):
     run("teams", "set", "search", "--holdout", "none", "--role", "None")
     caller = Authenticator(registry).authenticate(headers, "read")
     assert (caller.holdout, caller.role) == (0, None)
+
+
+def test_tags_reach_the_call_and_the_teams_file(tmp_path):
+    run("teams", "create", "search", "--tag", "Feature", "--tag", "customer, feature")
+    headers = {"x-api-key": run("keys", "create", "search").strip()}
+    registry = sqlite.open_tables(tmp_path / ".cachegate").registry
+    assert Authenticator(registry).authenticate(headers, None).tags == ("customer", "feature")
+    (tmp_path / "teams.toml").write_text(run("teams", "export"))
+    assert view("teams", "set", "search", "--tag", "none")["tags"] == []
+    assert "tags: none -> customer, feature" in run("teams", "apply", "teams.toml")
 
 
 @pytest.mark.parametrize("name", ["nova-pro", "Nova-Pro", "us.nova-pro", "nova-*", "amazon.nova-pro-v1:0"])
@@ -160,8 +171,10 @@ def test_a_span_counts_from_now(monkeypatch):
         ("teams set search --holdout 101", "from 0 to 100"),
         ("teams set search --holdout 0.1", "write it like 10"),
         ("teams set search --role bedrock", "not a role's ARN"),
+        ("teams set search --tag customer=acme", "Give the name alone"),
+        ("teams set search --tag a,b,c,d,e,f,g,h,i,j,k", "at most 10 tags"),
         ("teams set serach --rate 5", "no team serach"),
-        ("teams set search", "give --model"),
+        ("teams set search", "give a setting"),
         ("teams set --all --rate 5 --planning on", "--planning alone"),
         ("teams list --env dev --data x", "only one of"),
         ("teams list --dynamodb=", "must start with http"),

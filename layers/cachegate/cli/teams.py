@@ -20,7 +20,7 @@ from cachegate.teams.identities import Identity
 from cachegate.teams.quota import spent_usd
 
 _WHOLE = r"(\d{1,12}|[1-9]\d{0,2}(,\d{3}){1,3})"
-_RARE_COLUMNS = ("Holdout", "Role")
+_RARE_COLUMNS = ("Holdout", "Tags", "Role")
 """Shown only if a team has a value."""
 
 
@@ -32,6 +32,13 @@ def command() -> None:
 def _settings(function: Callable[..., None]) -> Callable[..., None]:
     for option in (
         click.option("--planning", type=click.Choice(["on", "off"], case_sensitive=False), help="The planning switch."),
+        click.option(
+            "--tag",
+            "tags",
+            metavar="NAME",
+            multiple=True,
+            help="A tag to keep and total, or `none`. Repeat it for a list.",
+        ),
         click.option("--role", metavar="ARN", help="The team's own IAM role for Bedrock, or `none`."),
         click.option("--holdout", metavar="PERCENT", help="The share of conversations to serve as sent, or `none`."),
         click.option("--budget", metavar="USD", help="Dollars a calendar month, or `none`."),
@@ -86,7 +93,7 @@ def set_(store: Store, name: str | None, everyone: bool, as_json: bool, **settin
     elif name is not None and changes:
         shown = directory.update_team(store.registry, name, by=store.author, **changes)
     else:
-        raise click.UsageError("Name a team, and give --model, --rate, --budget, --holdout, --role or --planning.")
+        raise click.UsageError("Name a team, and give a setting, such as --budget. --help lists them.")
     store.report_change()
     _show(store, shown, as_json)
 
@@ -196,6 +203,7 @@ def _changes(
     budget: str | None,
     holdout: str | None,
     role: str | None,
+    tags: tuple[str, ...],
     planning: str | None,
 ) -> dict[str, Any]:
     """Only the settings that were given."""
@@ -210,6 +218,8 @@ def _changes(
         changes["holdout"] = _amount(holdout, "--holdout", r"\d{1,3} ?%?", "10", int) or 0
     if role is not None:
         changes["role"] = None if role.strip().lower() == "none" else role.strip()
+    if tags:
+        changes["tags"] = teams_file.tag_names(",".join(tags).split(","))
     if planning is not None:
         changes["planning"] = planning == "on"
     return changes
@@ -246,6 +256,7 @@ def _view(store: Store, team: Team, for_all: bool) -> Json:
         "monthlyBudgetUsd": team.limits.monthly_budget_usd,
         "holdoutPercent": team.holdout,
         "role": team.role,
+        "tags": list(team.tags),
         "spentUsd": spent_usd(store.activity, team.name, time.time()),
     }
 
@@ -259,5 +270,6 @@ def _row(view: Json) -> Json:
         "Monthly budget": None if view["monthlyBudgetUsd"] is None else dollars(view["monthlyBudgetUsd"]),
         "Spent": dollars(view["spentUsd"]),
         "Models": ", ".join(view["models"] or ["any"]),
+        "Tags": ", ".join(view["tags"]),
         "Role": view["role"],
     }

@@ -61,6 +61,8 @@ class Caller:
     """The `sub` claim, for a caller with a token."""
     generation: int = 0
     """How many teams had this name before."""
+    tags: tuple[str, ...] = ()
+    """The names of the tags that the team keeps, in lower case."""
 
     @property
     def name(self) -> str:
@@ -229,6 +231,7 @@ def _caller_in(team: Team, generation: int) -> Caller:
         holdout=team.holdout,
         role=team.role,
         generation=generation,
+        tags=team.tags,
     )
 
 

@@ -16,6 +16,8 @@ from cachegate.teams.history import UNKNOWN_AUTHOR
 FORMAT = 1
 NAME = r"[A-Za-z0-9][A-Za-z0-9_.-]{0,63}"
 ROLE = r"arn:aws[a-z-]*:iam::\d{12}:role/[\w+=,.@/-]{1,576}"
+TAG_NAME = r"[a-z][a-z0-9_.-]{0,31}"
+MAX_TAGS = 10
 MAX_LIMIT = 10**9
 SWITCH = Key("switch", "planning")
 
@@ -41,6 +43,8 @@ class Team:
     """The IAM role that calls Bedrock for a team that pays its own bill."""
     generation: int = 0
     deleted: bool = False
+    tags: tuple[str, ...] = ()
+    """The names of the tags that are kept on its calls, and totalled."""
 
     def changed(self, **changes: Any) -> "Team":
         """`changes` names fields of the team or of its limits."""
@@ -55,6 +59,7 @@ class Team:
             "models": list(self.limits.models) or None,
             "holdout": self.holdout or None,
             "role": self.role,
+            "tags": list(self.tags) or None,
             "planning": self.planning,
         }
 
@@ -144,6 +149,7 @@ def read_team(name: str, item: Item | None) -> Team:
         item.get("role"),
         item.get("generation", 0),
         "deleted" in item,
+        tuple(item.get("tags", "").split()),
     )
 
 
@@ -177,6 +183,7 @@ def team_put(team: Team, replaced: Item | None) -> Put:
         "budget_micro_usd": None if budget is None else round(budget * 1e6),
         "holdout": team.holdout or None,
         "role": team.role,
+        "tags": " ".join(team.tags) or None,
         "generation": team.generation or None,
         "deleted": int(team.deleted) or None,
     }
@@ -205,6 +212,14 @@ def check(team: Team) -> None:
         raise Invalid("A holdout must be from 0 to 100 percent.")
     if team.role is not None and not re.fullmatch(ROLE, team.role, re.ASCII):
         raise Invalid(f"{team.role[:80]!r} is not a role's ARN, such as arn:aws:iam::111122223333:role/bedrock.")
+    if len(team.tags) > MAX_TAGS:
+        raise Invalid(f"A team may list at most {MAX_TAGS} tags.")
+    for tag in team.tags:
+        if not re.fullmatch(TAG_NAME, tag):
+            raise Invalid(
+                f"{tag[:80]!r} cannot be a tag's name. Give the name alone, such as `customer`: up to 32 ASCII "
+                "letters, digits, dots, dashes and underscores, starting with a letter."
+            )
 
 
 def _shown_settings(team: Team) -> dict[str, str]:

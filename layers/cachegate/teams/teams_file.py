@@ -56,6 +56,7 @@ class _TeamTable(msgspec.Struct, forbid_unknown_fields=True):
     models: tuple[str, ...] = ("any",)
     holdout: int = 0
     role: str | None = None
+    tags: tuple[str, ...] = ()
     planning: bool | None = None
     identities: tuple[_IdentityTable, ...] = ()
 
@@ -86,6 +87,12 @@ def allowed_models(names: Sequence[str]) -> tuple[str, ...]:
     return () if "any" in map(str.lower, names) else tuple(dict.fromkeys(map(Catalogue.load().full_id, names)))
 
 
+def tag_names(names: Sequence[str]) -> tuple[str, ...]:
+    """In lower case and in order. `none` gives an empty list."""
+    unique = {name.strip().lower() for name in names}
+    return () if unique == {"none"} else tuple(sorted(unique))
+
+
 def write(teams: Sequence[Team], listed: Sequence[Identity]) -> str:
     """The teams as a file. It leaves `planning` out, so that applying it later cannot undo a `teams set`."""
     tables = []
@@ -114,6 +121,7 @@ def _spec(name: str, table: _TeamTable, loopback: bool) -> TeamSpec:
         "monthly_budget_usd": table.budget,
         "holdout": table.holdout,
         "role": table.role,
+        "tags": tag_names(table.tags),
     }
     # Left out, the switch stays as it is, so that a pipeline does not undo what someone on call has done.
     if table.planning is not None:
