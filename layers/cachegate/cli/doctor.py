@@ -6,8 +6,9 @@ from dataclasses import asdict
 import click
 
 from cachegate.cli.client import Client
-from cachegate.cli.doctor_checks import MAX_CALLS, CheckResult, DeploymentChecks, max_usage
+from cachegate.cli.doctor_checks import MAX_CALLS, DeploymentChecks, max_usage
 from cachegate.cli.doctor_client import DoctorClient
+from cachegate.cli.doctor_results import CheckResult
 from cachegate.cli.output import dollars, inert, json_option, print_json
 from cachegate.planning.catalogue import Catalogue
 from cachegate.planning.model import Model

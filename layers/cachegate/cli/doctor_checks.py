@@ -1,21 +1,19 @@
-"""The checks of `doctor`. Each returns what it saw, or raises `_Failed` with what to do."""
+"""The checks of `doctor`, in the order in which they run."""
 
 import re
 import time
 import uuid
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass
 from datetime import UTC, datetime, timedelta
 from functools import partial
-from typing import Literal
 
 import boto3
-import urllib3
 from botocore.exceptions import BotoCoreError, ClientError
 
 from cachegate.bedrock.upstreams import MAX_UPSTREAMS
 from cachegate.cli.client import Client, CommandError
 from cachegate.cli.doctor_client import LONG_REPLY_TOKENS, SHORT_REPLY_TOKENS, DoctorClient
+from cachegate.cli.doctor_results import GATEWAY_LOG, CheckResult, Failed, Skipped, Warned, code_and_message, run_check
 from cachegate.dialects.chat.request import translate_request
 from cachegate.planning.model import Model
 from cachegate.planning.prices import Usage
@@ -54,45 +52,10 @@ _GREETING_TOKENS = 50
 _MIN_TIMED_MS = 500  # A shorter reply says nothing about buffering.
 _POLL_SECONDS = 10
 
-_GATEWAY_LOG = "Read the gateway function's log: /aws/lambda/cachegate-ENV-gateway."
-_FIRST_USE = (
-    "An administrator must submit Anthropic's use-case form, and call each Claude model once, directly: "
-    "that subscribes the account to that model alone, which the gateway's role may not do."
-)
 _UPSTREAM_FIX = (
     "Check that this Region offers the model, that this account has subscribed to it and has quota, and that any role "
     "trusts the gateway and allows the model. See docs/how-to/upstreams.md."
 )
-_FIXES = {
-    "AccessDeniedException": "The key needs the scope `invoke`, and the model must be allowed for the team and in the "
-    f"settings' bedrock.models. {_FIRST_USE} Or try another --model.",
-    "ValidationException": "Check --model: most models need a profile's prefix, such as `global.` or `us.`.",
-    "ResourceNotFoundException": f"Check that --model is offered in this Region. {_FIRST_USE}",
-    "ThrottlingException": "Try again in a minute. If it lasts, check the team's rate and the account's Bedrock quota.",
-    "ServiceQuotaExceededException": "Raise the team's budget with `cachegate teams set`, or use another team's key.",
-}
-
-
-@dataclass(frozen=True)
-class CheckResult:
-    check: str
-    status: Literal["ok", "warning", "failed", "skipped"]
-    detail: str
-    fix: str | None = None
-
-
-@dataclass
-class _Failed(Exception):
-    detail: str
-    fix: str
-
-
-class _Warning(_Failed):
-    """The deployment works, but a feature should not be used with this model."""
-
-
-class _Skipped(Exception):
-    pass
 
 
 def max_usage(model: Model) -> Usage:
@@ -136,27 +99,27 @@ class DeploymentChecks:
             if needs not in passed:
                 yield CheckResult(name, "skipped", f"It needs `{needs}`.")
                 continue
-            result = _run_check(name, check)
+            result = run_check(name, check)
             if result.status == "ok":
                 passed.add(name)
             yield result
         for name in self._runtime.upstreams:
-            yield _run_check("upstream", partial(self._upstream, name))
+            yield run_check("upstream", partial(self._upstream, name))
 
     def _upstream(self, name: str) -> str:
         """Failover would hide a broken upstream from the other checks, until the day that it is needed."""
         try:
             self._runtime.call_upstream(name)
         except ClientError as error:
-            code, message = _code_and_message(error)
-            raise _Failed(f"{name} gave {code}: {message}", _UPSTREAM_FIX) from None
+            code, message = code_and_message(error)
+            raise Failed(f"{name} gave {code}: {message}", _UPSTREAM_FIX) from None
         return f"{name} serves this model."
 
     def _key(self) -> str:
         try:
             self._admin.get("requests", limit=1)
         except CommandError as failure:
-            raise _Failed(
+            raise Failed(
                 failure.message,
                 "CACHEGATE_URL is the service stack's Url output, and `cachegate keys create TEAM --env ENV` makes a "
                 "key. After a 5xx, read /aws/lambda/cachegate-ENV-admin.",
@@ -173,20 +136,20 @@ class DeploymentChecks:
                 call()
                 code, message = "success", "no error"
             except ClientError as error:
-                code, message = _code_and_message(error)
+                code, message = code_and_message(error)
             if code != expected:
-                fix = f"Check that the key may invoke, and that no proxy rewrites errors. {_GATEWAY_LOG}"
-                raise _Failed(f"{what} gave {code}, not {expected}: {message}", fix)
+                fix = f"Check that the key may invoke, and that no proxy rewrites errors. {GATEWAY_LOG}"
+                raise Failed(f"{what} gave {code}, not {expected}: {message}", fix)
         return "boto3 raises the right type for a wrong key, option and route."
 
     def _write(self) -> str:
         usage, headers = self._runtime.converse(self._prompt, "Say one word.")
         if not (points := headers.get("x-cachegate-points")):
-            raise _Failed("The cache point was dropped, or Bedrock refused it.", "Try another --model.")
+            raise Failed("The cache point was dropped, or Bedrock refused it.", "Try another --model.")
         self._request_id = headers["x-cachegate-request-id"]
         if not usage.write:
             fix = "The model's minimum may be higher than the catalogue says. Try another --model."
-            raise _Failed(f"Bedrock wrote none of {usage.prompt:,} tokens, though it was sent {points}.", fix)
+            raise Failed(f"Bedrock wrote none of {usage.prompt:,} tokens, though it was sent {points}.", fix)
         return f"{usage.write:,} tokens, at {points}."
 
     def _read(self) -> str:
@@ -195,7 +158,7 @@ class DeploymentChecks:
             self._request_id = headers["x-cachegate-request-id"]
             if usage.read:
                 return f"{usage.read:,} tokens" + (f", at try {attempt}." if attempt > 1 else ".")
-        raise _Failed(
+        raise Failed(
             f"{_READ_TRIES} calls with the same prefix read nothing.",
             f"`cachegate explain {self._request_id}` names the cause. If it is provider-miss, try a nearer profile.",
         )
@@ -206,23 +169,23 @@ class DeploymentChecks:
         )
         fix = "Turn buffering off in any proxy or CDN on the way. The API's own integration must be in STREAM mode."
         if model_ms is None:
-            raise _Failed(f"The stream ended after {events} events, before its usage.", _GATEWAY_LOG)
+            raise Failed(f"The stream ended after {events} events, before its usage.", GATEWAY_LOG)
         if "content-length" in headers:
-            raise _Failed("The reply came with its length, so something had waited for all of it.", fix)
+            raise Failed("The reply came with its length, so something had waited for all of it.", fix)
         if model_ms < _MIN_TIMED_MS:
             return f"{events} events, sent in chunks. The model was too quick for their pace to be judged."
         if duration_ms < model_ms / 10:
-            raise _Failed(f"The model took {model_ms:,} ms, but its events came within {duration_ms:,.0f} ms.", fix)
+            raise Failed(f"The model took {model_ms:,} ms, but its events came within {duration_ms:,.0f} ms.", fix)
         return f"{events} events over {duration_ms:,.0f} ms, of the model's {model_ms:,}."
 
     def _memory(self) -> str:
-        fix = f"The activity table is slow or out of reach. {_GATEWAY_LOG}"
+        fix = f"The activity table is slow or out of reach. {GATEWAY_LOG}"
         try:
             record = self._admin.get("requests", self._request_id)
         except CommandError as failure:
-            raise _Failed(f"The call's record could not be read: {failure.message}", fix) from None
+            raise Failed(f"The call's record could not be read: {failure.message}", fix) from None
         if record["degraded"]:
-            raise _Failed("The call was planned without memory.", fix)
+            raise Failed("The call was planned without memory.", fix)
         return "The call was planned with memory, and recorded."
 
     def _split(self) -> str:
@@ -231,10 +194,10 @@ class DeploymentChecks:
         whole = count(text, text)
         cut = {"system": count(_SPLIT_BLOCKS, text), "user": count(text, _SPLIT_BLOCKS)}
         if not all((whole, *cut.values())):
-            raise _Skipped("A reply had no token count, so nothing is known about cachegate-split. Try again.")
+            raise Skipped("A reply had no token count, so nothing is known about cachegate-split. Try again.")
         seen = f"{whole} tokens whole, {cut['system']} cut into system blocks, {cut['user']} cut into user blocks."
         if changed := [place for place, tokens in cut.items() if tokens != whole]:
-            raise _Warning(
+            raise Warned(
                 f"{seen} This model does not read cut {' or '.join(changed)} text as it reads the whole.",
                 "Leave cachegate-split off for this model, unless your own evaluations pass with it on.",
             )
@@ -249,17 +212,17 @@ class DeploymentChecks:
         try:
             stop_reason = self._runtime.send(chat.body)
         except ClientError as error:
-            code, message = _code_and_message(error)
+            code, message = code_and_message(error)
             if code != "ValidationException":
                 raise
-            raise _Warning(f"Bedrock refused {what}: {message}", fix) from None
+            raise Warned(f"Bedrock refused {what}: {message}", fix) from None
         if choice == "none" and stop_reason == "tool_use":
-            raise _Warning("The model called a tool in spite of tool_choice none.", fix)
+            raise Warned("The model called a tool in spite of tool_choice none.", fix)
         return f"Bedrock takes {what}."
 
     def _metrics(self) -> str:
         if not self._environment:
-            raise _Skipped("Give --env NAME, with AWS credentials, to look in CloudWatch.")
+            raise Skipped("Give --env NAME, with AWS credentials, to look in CloudWatch.")
         named = re.search(r"\.execute-api\.([a-z0-9-]+)\.", self._runtime.url)
         deadline = time.monotonic() + self._wait
         try:
@@ -274,7 +237,7 @@ class DeploymentChecks:
                 Statistics=["Sum"],
             )["Datapoints"]:
                 if (left := deadline - time.monotonic()) <= 0:
-                    raise _Failed(
+                    raise Failed(
                         f"No metric came in {self._wait} s for {self._environment} in {cloudwatch.meta.region_name}.",
                         "Check --env, the account and the Region. The gateway function's log must be in the Text "
                         "format, and hold a line with `_aws` for each call.",
@@ -282,26 +245,5 @@ class DeploymentChecks:
                 time.sleep(min(_POLL_SECONDS, left))
         except (BotoCoreError, ClientError) as error:
             fix = "Set AWS_DEFAULT_REGION, and use credentials that may call cloudwatch:GetMetricStatistics."
-            raise _Failed(f"CloudWatch could not be read: {error}", fix) from None
+            raise Failed(f"CloudWatch could not be read: {error}", fix) from None
         return "CacheWriteTokens has reached CloudWatch."
-
-
-def _run_check(name: str, check: Callable[[], str]) -> CheckResult:
-    try:
-        return CheckResult(name, "ok", check())
-    except _Skipped as reason:
-        return CheckResult(name, "skipped", str(reason))
-    except _Warning as warning:
-        return CheckResult(name, "warning", warning.detail, warning.fix)
-    except _Failed as failure:
-        return CheckResult(name, "failed", failure.detail, failure.fix)
-    except ClientError as error:
-        code, message = _code_and_message(error)
-        return CheckResult(name, "failed", f"{code}: {message}", _FIXES.get(code, f"Try again. {_GATEWAY_LOG}"))
-    except (BotoCoreError, urllib3.exceptions.HTTPError) as error:  # botocore lets the latter out of a stream.
-        return CheckResult(name, "failed", str(error), "Check the network, HTTPS_PROXY, AWS_PROFILE and AWS_CA_BUNDLE.")
-
-
-def _code_and_message(error: ClientError) -> tuple[str, str]:
-    details = error.response.get("Error", {})
-    return details.get("Code", ""), details.get("Message", "")
