@@ -36,9 +36,9 @@ class Pilot:
         site.instances[0].publish(name, system=[{"text": "First"}])
         site.instances[0].publish(name, label=None, system=[{"text": "Second"}])
 
-    def promote(self, version, percent=None, wait=60):
+    def promote(self, version, percent=None, wait=60, **more):
         body = {"canary": {"version": version, "percent": percent}} if percent else {"version": version}
-        self.site.instances[0].http.put(f"/v1/prompts/{self.name}/labels/prod", json=body).raise_for_status()
+        self.site.instances[0].http.put(f"/v1/prompts/{self.name}/labels/prod", json=body | more).raise_for_status()
         self.site.clock.advance(wait)
 
     def ask(self, messages, instance=0, question="And then?", thinks=False, **options):
@@ -171,7 +171,8 @@ def test_a_failing_planner_does_not_switch_a_conversation(pilot, monkeypatch):
 def test_a_canary_that_needs_a_new_variable_gets_the_errors_and_spares_conversations_under_way(pilot, site):
     gateway, history = site.instances[0], []
     pilot.ask(history)
-    pilot.promote(gateway.publish(pilot.name, label=None, system=[{"text": "{{name}}"}], variables=["name"]), 99)
+    version = gateway.publish(pilot.name, label=None, system=[{"text": "{{name}}"}], variables=["name"])
+    pilot.promote(version, 99, force=True)
     assert pilot.ask(history) == 1
     refused = [gateway.converse(request(user(question), system=()), prompt=pilot.name) for question in "ab"]
     background.settle(5)

@@ -10,7 +10,7 @@ from cachegate.admin.planning import Finding
 from cachegate.admin.routing import Next, Time
 from cachegate.prompts import items
 from cachegate.prompts.content import Message, Note, Source, SystemBlock, Tool, closed
-from cachegate.prompts.unattended import ReasonToStay
+from cachegate.prompts.moves import ReasonToStay
 
 
 def as_int(value: Any) -> Any:
@@ -110,8 +110,13 @@ class PromptVersion(VersionMetadata):
     retired: bool
     system: list[SystemBlock]
     variables: list[str]
+    defaults: dict[str, str]
     messages: list[Message]
     toolSet: str | None
+
+
+class VersionText(TypedDict):
+    lines: list[str]
 
 
 @closed
@@ -124,6 +129,7 @@ class LabelTarget(TypedDict, total=False):
         bool,
         Field(description="For a pipeline. Nothing changes if it would undo a rollback, or promote the canary."),
     ]
+    force: Annotated[bool, Field(description="Make the change even if the label would then need a new variable.")]
     note: Note
     source: Source
 
@@ -134,6 +140,9 @@ class MovedLabel(TypedDict):
     previous: int | None
     canary: NotRequired[RunningCanary]
     endedCanary: NotRequired[EndedCanary]
+    newVariables: NotRequired[
+        Annotated[list[str], Field(description="Calls must now send these, after a rollback or a forced change.")]
+    ]
     held: NotRequired[
         Annotated[ReasonToStay, Field(description="Why an unattended request left the label where it was.")]
     ]

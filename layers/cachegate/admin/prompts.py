@@ -15,6 +15,7 @@ from cachegate.prompts import content
 from cachegate.prompts.content import NewPrompt, NewToolSet
 from cachegate.prompts.items import Canary, Kind, Manifest
 from cachegate.prompts.linting import findings_of
+from cachegate.prompts.listing import lines
 from cachegate.prompts.repository import PromptRepository, Version
 from cachegate.storage.table import Item
 
@@ -55,29 +56,41 @@ def get_prompt_version(request: AdminRequest, name: Name, version: Number) -> sc
         "retired": found.retired,
         "system": found.content["system"],
         "variables": found.content["variables"],
+        "defaults": found.content.get("defaults", {}),
         "messages": found.content["messages"],
         "toolSet": found.content.get("toolSet"),
     }
 
 
+@routes.add("GET /v1/prompts/{name}/versions/{version}/text", "read", "manage", statuses=(404,))
+def get_prompt_text(request: AdminRequest, name: Name, version: Number) -> schemas.VersionText:
+    """Get a version of a prompt, with its tools, laid out to be read and compared line by line."""
+    return {"lines": list(lines(_repository(request).version("prompt", name, version).content))}
+
+
 @routes.add("PUT /v1/prompts/{name}/labels/{label}", "manage", statuses=(404, 409, 413))
 def move_label(request: AdminRequest, name: Name, label: Label, body: schemas.LabelTarget) -> schemas.MovedLabel:
-    """Point a label at a version, to promote it or to roll back, and start, change or end its canary."""
+    """Point a label at a version, to promote it or to roll back, and start, change or end its canary.
+
+    Answers 409 if the version needs a variable that the label's does not, unless this is a rollback or is forced.
+    """
     share = body.get("canary")
     if not share and "version" not in body:
         raise Invalid("version is missing.")
     if share and body.get("unattended"):
         raise Invalid("An unattended request cannot set a canary.")
     canary = Canary(as_int(share["version"]), as_int(share["percent"])) if share else None
-    version, unattended = as_int(body.get("version")), body.get("unattended", False)
-    state = _repository(request, body).label(name, label, version, canary, unattended=unattended)
+    version, unattended, force = as_int(body.get("version")), body.get("unattended", False), body.get("force", False)
+    state = _repository(request, body).label(name, label, version, canary, unattended=unattended, force=force)
     moved: schemas.MovedLabel = {"label": label, "version": state.version, "previous": state.previous}
     if state.canary:
         moved["canary"] = _running(state.canary)
     if state.ended_canary:
         moved["endedCanary"] = state.ended_canary
-    if state.held:
-        moved["held"] = state.held
+    if state.new_variables:
+        moved["newVariables"] = list(state.new_variables)
+    if state.reason_to_stay:
+        moved["held"] = state.reason_to_stay
     return moved
 
 
@@ -136,6 +149,12 @@ def get_tool_set_version(request: AdminRequest, name: Name, version: Number) -> 
     """Get the tools of a version of a tool set."""
     found = _repository(request).version("tool-set", name, version)
     return {**_metadata(request, name, version, found), "tools": found.content["tools"]}
+
+
+@routes.add("GET /v1/tool-sets/{name}/versions/{version}/text", "read", "manage", statuses=(404,))
+def get_tool_set_text(request: AdminRequest, name: Name, version: Number) -> schemas.VersionText:
+    """Get a version of a tool set, laid out to be read and compared line by line."""
+    return {"lines": list(lines(_repository(request).version("tool-set", name, version).content))}
 
 
 @routes.add("DELETE /v1/tool-sets/{name}/versions/{version}", "manage", statuses=(404, 409))

@@ -6,7 +6,7 @@ from pathlib import Path
 import click
 
 from cachegate.cli import publishing, pull, render, versions
-from cachegate.cli.client import Client, utf8
+from cachegate.cli.client import Client, CommandError, utf8
 from cachegate.cli.output import inert, json_option, print_json
 from cachegate.jsontext import Json
 from cachegate.prompts.items import LABEL
@@ -31,15 +31,23 @@ def command() -> None:
 @command.command()
 @publishing.path_argument
 @click.option("--label", callback=_label, help="Point this label at each prompt, once all of them are published.")
-@click.option("--force", is_flag=True, help="Move the label even if that undoes a rollback or promotes its canary.")
+@click.option(
+    "--force",
+    is_flag=True,
+    help="Move the label even if that undoes a rollback, promotes its canary or adds a variable.",
+)
 @publishing.source_option
 @json_option
 def push(path: Path, label: str | None, force: bool, source: str | None, as_json: bool) -> None:
     """Publish the prompts and tool sets in a folder, or one file.
 
-    Unchanged content makes no new version. A label does not go back to content that it was rolled back from.
+    Unchanged content makes no new version. A label does not go back to content that it was rolled back from. If a
+    version needs a variable that its label's does not, the label stays and the exit code is 1.
     """
-    publishing.print_pushed(publishing.push(path, publishing.read(path), source, label, force=force), as_json)
+    pushed = publishing.push(path, publishing.read(path), source, label, force=force)
+    publishing.print_pushed(pushed, as_json)
+    if errors := [entry["error"] for entry in pushed if "error" in entry]:
+        raise CommandError(" ".join(errors))
 
 
 @command.command()
@@ -49,8 +57,9 @@ def push(path: Path, label: str | None, force: bool, source: str | None, as_json
     "--percent", type=click.IntRange(1, 99), help="Make it the label's canary, for this share of new conversations."
 )
 @click.option("--note", metavar="TEXT", type=utf8, default="", help="Why, for the history.")
+@click.option("--force", is_flag=True, help="Do it even if the version needs a variable that the label's does not.")
 @json_option
-def promote(reference: str, label: str, percent: int | None, note: str, as_json: bool) -> None:
+def promote(reference: str, label: str, percent: int | None, note: str, force: bool, as_json: bool) -> None:
     """Point a label at a version, or try one as a canary.
 
     The version defaults to the latest. Without --percent, the label's canary ends. To roll back, promote an earlier
@@ -59,7 +68,7 @@ def promote(reference: str, label: str, percent: int | None, note: str, as_json:
     client = Client.from_environment()
     name, number = versions.resolve(client, "prompts", reference)
     target: Json = {"canary": {"version": number, "percent": percent}} if percent else {"version": number}
-    moved = client.send("PUT", "prompts", name, "labels", label, body=target | {"note": note}).body
+    moved = client.send("PUT", "prompts", name, "labels", label, body=target | {"note": note, "force": force}).body
     if as_json:
         return print_json(moved)
     if percent:
@@ -71,6 +80,8 @@ def promote(reference: str, label: str, percent: int | None, note: str, as_json:
         said = f"is now version {number}." + (f" It was {moved['previous']}." if moved["previous"] else "")
     if moved.get("endedCanary", number) != number:
         said += f" The canary of version {moved['endedCanary']} has ended. Retire it to move its conversations too."
+    if "newVariables" in moved:
+        said += f" Calls must now send {', '.join(moved['newVariables'])}."
     return click.echo(inert(f"{name}@{label} {said}"))
 
 

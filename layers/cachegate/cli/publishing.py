@@ -68,12 +68,18 @@ def push(
 
 
 def _move_label(client: Client, entry: Json, label: str, source: str, *, force: bool) -> Json:
-    """Returns the prompt's entry with `label` if the label is now on it, or with `held` if the label stayed."""
-    body = {"version": entry["version"], "unattended": not force, "source": source}
-    moved = client.send("PUT", "prompts", entry["name"], "labels", label, body=body).body
+    """Returns the prompt's entry with `label` if the label is now on it, and otherwise with `held` or `error`.
+
+    One label that cannot move does not stop the others, so that the result does not depend on the files' order.
+    """
+    body = {"version": entry["version"], "unattended": not force, "force": force, "source": source}
+    try:
+        moved = client.send("PUT", "prompts", entry["name"], "labels", label, body=body).body
+    except CommandError as error:
+        return entry | {"error": error.message}
     if "held" in moved:
         return entry | {"held": {"label": label, "version": moved["version"], "reason": moved["held"]}}
-    return entry | {name: moved[name] for name in ("label", "previous", "endedCanary") if name in moved}
+    return entry | {name: moved[name] for name in ("label", "previous", "endedCanary", "newVariables") if name in moved}
 
 
 def print_pushed(pushed: Sequence[Json], as_json: bool) -> None:
@@ -100,19 +106,23 @@ def _publish(client: Client, file: Definition, tool_sets: dict[str, int], source
 
 
 def _warnings(entry: Json) -> list[str]:
-    held = entry.get("held")
-    warnings = [_WHY_LABEL_STAYED[held["reason"]].format(**entry, label=held["label"])] if held else []
+    stayed = entry.get("held")
+    warnings = [_WHY_LABEL_STAYED[stayed["reason"]].format(**entry, label=stayed["label"])] if stayed else []
     return warnings + ([_WAS_PURGED.format(**entry)] if "wasPurged" in entry else [])
 
 
 def _result(entry: Json) -> str:
     parts = ["new" if entry["created"] else "unchanged"]
-    if held := entry.get("held"):
-        parts.append(f"{held['label']} stays on {held['version']} ({held['reason'].replace('-', ' ')})")
+    if stayed := entry.get("held"):
+        parts.append(f"{stayed['label']} stays on {stayed['version']} ({stayed['reason'].replace('-', ' ')})")
+    elif "error" in entry:
+        parts.append("not labelled")
     elif entry.get("previous") == entry["version"]:
         parts.append(f"already {entry['label']}")
     elif "label" in entry:
         parts.append(f"labelled {entry['label']}" + (f" (was {entry['previous']})" if entry["previous"] else ""))
     if "endedCanary" in entry:
         parts.append(f"ended the canary of {entry['endedCanary']}")
+    if "newVariables" in entry:
+        parts.append(f"calls must now send {', '.join(entry['newVariables'])}")
     return ", ".join(parts)

@@ -18,9 +18,10 @@ from cachegate.planning.catalogue import Catalogue
 from cachegate.planning.model import Model
 from cachegate.prepare.plan_input import PlanInput
 from cachegate.prepare.preparer import Preparer
+from cachegate.prompts import listing
 from cachegate.prompts.cache import PromptCache
 from cachegate.prompts.files import SUFFIXES, PromptFile, read_file
-from cachegate.prompts.template import Prompt
+from cachegate.prompts.template import Prompt, required_variables
 from cachegate.storage.background_table import BackgroundTable
 
 
@@ -56,10 +57,10 @@ def command(
         body = _planned(body, catalogue.any_model(model_id))
     if as_json:
         return print_json(body)
-    lines = list(versions.lines(body | body.get("toolConfig", {})))
+    lines = list(listing.lines(body | body.get("toolConfig", {})))
     for line in lines:
-        click.secho(inert(line, multiline=True), fg="cyan" if line.startswith(versions.POINT_LINE) else None)
-    if not any(line.startswith(versions.POINT_LINE) for line in lines):
+        click.secho(inert(line, multiline=True), fg="cyan" if line.startswith(listing.POINT_LINE) else None)
+    if not any(line.startswith(listing.POINT_LINE) for line in lines):
         click.echo("\nThe request has no cache point. `cachegate lint` says why a prompt is not cached.", err=True)
     return None
 
@@ -90,7 +91,7 @@ def _values(prompt: Prompt, assignments: Sequence[str]) -> dict[str, str]:
             declared = f"Its variables are {', '.join(prompt.variables)}" if prompt.variables else "It has none"
             raise click.UsageError(inert(f"{prompt.name} has no variable {name}. {declared}."))
         values[name] = value
-    if missing := [f"--var {name}=VALUE" for name in prompt.variables if name not in values]:
+    if missing := [f"--var {name}=VALUE" for name in required_variables(prompt.content) if name not in values]:
         raise CommandError(f"{prompt.name} needs {' '.join(missing)}.")
     return values
 

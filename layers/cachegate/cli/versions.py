@@ -5,21 +5,18 @@ Each group sets Click's `obj` to its part of the API's path, `prompts` or `tool-
 
 import difflib
 import re
-from collections.abc import Iterator, Sequence
 from typing import Literal
 
 import click
-import msgspec
 
-from cachegate import jsontext
 from cachegate.cli.client import Client, CommandError
 from cachegate.cli.output import inert, json_option, moment, print_json, print_table
 from cachegate.jsontext import Json
 from cachegate.prompts.items import NAME
+from cachegate.prompts.listing import lines
 
 Collection = Literal["prompts", "tool-sets"]
 
-POINT_LINE = "== cache point"
 _NUMBER = re.compile("[0-9]{1,9}")
 _COLOURS = {"+": "green", "-": "red", "@": "cyan"}
 _PAST_TENSE = {"publish": "published", "retire": "retired", "purge": "purged"}
@@ -147,31 +144,6 @@ def fetch(client: Client, collection: Collection, reference: str) -> Json:
     name, number = resolve(client, collection, reference)
     version: Json = client.get(collection, name, "versions", number)
     return version
-
-
-def lines(version: Json) -> Iterator[str]:
-    """A version's content, laid out to be read and compared line by line."""
-    if version.get("toolSet"):
-        yield f"toolSet: {version['toolSet']}"
-    if version.get("variables"):
-        yield f"variables: {', '.join(version['variables'])}"
-    for section in ("tools", "system"):
-        yield from _block_lines(version.get(section, ()), section)
-    for turn, message in enumerate(version.get("messages", ())):
-        yield from _block_lines(message["content"], f"messages.{turn}", f" ({message['role']})")
-
-
-def _block_lines(blocks: Sequence[Json], place: str, role: str = "") -> Iterator[str]:
-    """Cache points are not counted, as in the x-cachegate-points header."""
-    index = 0
-    for block in blocks:
-        if "cachePoint" in block:
-            yield f"{POINT_LINE} ({block['cachePoint'].get('ttl', '5m')}) =="
-            continue
-        yield f"{place}.{index}{role}:"
-        text = block.get("text") or msgspec.json.format(jsontext.dumps(block)).decode()
-        yield from (f"  {line}" if line else "" for line in text.split("\n"))
-        index += 1
 
 
 def _show_history(client: Client, collection: Collection, name: str, as_json: bool) -> None:

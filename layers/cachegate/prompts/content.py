@@ -17,6 +17,7 @@ from cachegate import jsontext
 from cachegate.errors import Invalid, TooLarge
 from cachegate.jsontext import Json
 from cachegate.prompts.items import LABEL, NAME
+from cachegate.prompts.template import Prompt, required_variables
 
 MAX_PROMPT_BYTES = 3 * 2**20
 MAX_TOOL_SET_BYTES = 2**20
@@ -43,7 +44,7 @@ _ERRORS_IN_WORDS = {
     "extra_forbidden": "is not a known field",
     "dict_type": "must be an object",
     "list_type": "must be a list",
-    "string_type": "must be text",
+    "string_type": "must be text: put it in quotes",
     "one_member": "must have exactly one member, which says what kind of block it is",
 }
 
@@ -142,6 +143,7 @@ class Tool(TypedDict, total=False):
 class NewPrompt(TypedDict):
     system: Annotated[list[OneOf[SystemBlock]], Field(max_length=MAX_BLOCKS)]
     variables: NotRequired[Annotated[list[Annotated[str, Field(pattern=_VARIABLE)]], Field(max_length=100)]]
+    defaults: NotRequired[Annotated[dict[str, str], Field(description="Values for calls that send none, by variable.")]]
     messages: NotRequired[Annotated[list[Message], Field(max_length=MAX_BLOCKS)]]
     toolSet: NotRequired[Annotated[str, Field(pattern=_TOOL_SET)]]
     note: NotRequired[Note]
@@ -163,6 +165,8 @@ def prompt_content(body: Any) -> Json:
         "variables": sorted(set(body.get("variables", ()))),
         "messages": [{"role": message["role"], "content": message["content"]} for message in body.get("messages", ())],
     }
+    if defaults := body.get("defaults"):  # Left out when empty, or no version stored before them would match its file.
+        content["defaults"] = dict(sorted(defaults.items()))
     if "toolSet" in body:
         content["toolSet"] = body["toolSet"]
     elif not content["system"] and not content["messages"]:
@@ -173,6 +177,8 @@ def prompt_content(body: Any) -> Json:
     for index, message in enumerate(content["messages"]):
         _check_first_block(f"messages.{index}.content", message["content"])
     _check_size("prompt", content, MAX_PROMPT_BYTES)
+    if defaults:
+        _check_defaults(content)
     return content
 
 
@@ -210,6 +216,15 @@ def _place(path: Iterable[str | int]) -> str:
 def _check_first_block(place: str, blocks: list[Json]) -> None:
     if blocks and "cachePoint" in blocks[0]:
         raise Invalid(f"{place}.0 is a cache point, which must follow the block that it caches.")
+
+
+def _check_defaults(content: Json) -> None:
+    if unknown := [name for name in content["defaults"] if name not in content["variables"]]:
+        raise Invalid(f"{_place(['defaults', unknown[0]])} is not one of the variables. Add it to them.")
+    try:
+        Prompt("", 0, content).render(dict.fromkeys(required_variables(content), "text"))
+    except Invalid:
+        raise Invalid("The defaults leave an example message blank, so calls that rely on them would fail.") from None
 
 
 def _check_size(what: str, content: object, limit: int) -> None:

@@ -133,6 +133,7 @@ def _layout(version: Json, file_name: str, tool_set_stems: Mapping[str, str]) ->
         "tools": version.get("tools"),
         "toolSet": tool_set_stems.get(version.get("toolSet", ""), version.get("toolSet")),
         "variables": version.get("variables") or None,
+        "defaults": version.get("defaults") or None,
         "system": blocks(version["system"], "system") if "system" in version else None,
         "messages": [
             {"role": message["role"], "content": blocks(message["content"], f"message-{turn}")}
@@ -156,8 +157,8 @@ def _check_round_trip(versions: Sequence[Json], layouts: Sequence[dict[str, str]
 
 def _matches(file: Definition, version: Json, tool_sets: Mapping[str, int]) -> bool:
     """Whether pushing the file would give this version's content. As JSON text, because key order counts."""
-    body, fields = file.body(tool_sets), ("system", "variables", "messages", "toolSet", "tools")
-    return all(jsontext.dumps(body.get(field)) == jsontext.dumps(version.get(field)) for field in fields)
+    body, fields = file.body(tool_sets), ("system", "variables", "defaults", "messages", "toolSet", "tools")
+    return all(jsontext.dumps(body.get(each) or None) == jsontext.dumps(version.get(each) or None) for each in fields)
 
 
 def _is_unedited(file: Definition) -> bool:

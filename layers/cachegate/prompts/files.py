@@ -40,7 +40,7 @@ class PromptFile:
     path: Path
     name: str
     content: Json
-    """`system`, `variables` and `messages`, and `toolSet` when the file names a published one by number."""
+    """What makes a version. It has `toolSet` only when the file names a published one by number."""
     note: str
     tool_set: ToolSetFile | None
     """The tool set beside it that it names. Its number differs between deployments, so it is found when pushing."""

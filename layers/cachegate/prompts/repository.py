@@ -11,7 +11,8 @@ from cachegate.jsontext import Json
 from cachegate.prompts import items
 from cachegate.prompts.erasure import Eraser
 from cachegate.prompts.items import FORMAT, Canary, Kind, Manifest, Resource
-from cachegate.prompts.unattended import ReasonToStay, reason_to_stay
+from cachegate.prompts.moves import ReasonToStay, is_rollback, reason_to_stay
+from cachegate.prompts.template import required_variables
 from cachegate.storage.table import Clock, Item, Put, Table
 
 MAX_LABELS = 100
@@ -40,7 +41,9 @@ class LabelState(NamedTuple):
     canary: Canary | None
     previous: int | None
     ended_canary: int | None = None
-    held: ReasonToStay | None = None
+    reason_to_stay: ReasonToStay | None = None
+    new_variables: Sequence[str] = ()
+    """Those that calls through the label must now send, and did not have to before."""
 
 
 class PromptRepository:
@@ -86,11 +89,19 @@ class PromptRepository:
         return self._change(resource, attempt)
 
     def label(
-        self, name: str, label: str, version: int | None, canary: Canary | None = None, *, unattended: bool = False
+        self,
+        name: str,
+        label: str,
+        version: int | None,
+        canary: Canary | None = None,
+        *,
+        unattended: bool = False,
+        force: bool = False,
     ) -> LabelState:
         """Points a label at a version, and sets or ends its canary. With None for `version`, only the canary changes.
 
-        An `unattended` move comes from a pipeline. It is not made if `reason_to_stay` finds a reason.
+        An `unattended` move comes from a pipeline. It is not made if `reason_to_stay` finds a reason. Only a
+        rollback or a forced move may make the label need a new variable.
         """
         resource = Resource("prompt", self._team, name)
 
@@ -104,17 +115,20 @@ class PromptRepository:
                     return LabelState(previous, running, previous)
                 equal = self._equal_versions(resource, main)
                 alike = equal | self._versions_with_new_text(resource, previous, main)
-                if held := reason_to_stay(label, running, alike, self.history("prompt", name)):
-                    return LabelState(previous, running, previous, held=held)
+                if reason := reason_to_stay(label, running, alike, self.history("prompt", name)):
+                    return LabelState(previous, running, previous, reason_to_stay=reason)
                 if previous in equal:  # The label's own content under a new number is no reason to end its canary.
                     new = new or running
 
             ended = running.version if running else None
             if running and new and running.version == new.version:
                 new, ended = running._replace(percent=new.percent), None
-            state = LabelState(main, new, previous, ended)
             if (main, new) == (previous, running):
-                return state
+                return LabelState(main, new, previous)
+            variables = self._new_variables(resource, label, previous, main, force=force) if previous else []
+            if new and (not running or ended):
+                variables += self._new_variables(resource, label, main, new.version, force=force, canary=True)
+            state = LabelState(main, new, previous, ended, new_variables=variables)
             canaries = _without(manifest.canaries, label) | ({label: new} if new else {})
             changed = replace(manifest, labels=manifest.labels | {label: main}, canaries=canaries)
             event = _non_empty(action="label", version=main, label=label, previous=previous, endedCanary=ended)
@@ -205,6 +219,24 @@ class PromptRepository:
         content = jsontext.loads(items.read_content(self._registry, self._team, item))
         return Version(item, number in manifest.retired, content)
 
+    def _new_variables(
+        self, resource: Resource, label: str, current: int, target: int, *, force: bool, canary: bool = False
+    ) -> list[str]:
+        """The variables that `target` needs and `current` does not. Raises Conflict if the label may not need any."""
+        name = resource.name
+        before, after = (required_variables(self.version("prompt", name, each).content) for each in (current, target))
+        new = [variable for variable in after if variable not in before]
+        if not new or force:
+            return new
+        equal, history = self._equal_versions(resource, target), self.history("prompt", name)
+        if not canary and is_rollback(label, current, target, equal, history):
+            return new
+        raise Conflict(
+            f"{name}@{target} needs a value for {_listed(new)}, which {name}@{label} (version {current}) does not, so "
+            "calls that send none would fail. Either publish it with a value under `defaults`, or, once every caller "
+            'sends one, force the change: --force, or "force": true in the API.'
+        )
+
     def _equal_versions(self, resource: Resource, version: int) -> set[int]:
         versions = items.read_versions(self._registry, resource)
         return {number for number, item in versions.items() if item["digest"] == versions[version]["digest"]}
@@ -245,7 +277,8 @@ def _check_label(resource: Resource, manifest: Manifest, label: str, version: in
 
 def _text_digest(prompt: Json) -> str:
     """The hash of a prompt without its tool set."""
-    return items.digest(jsontext.dumps([prompt.get(field) for field in ("system", "variables", "messages")]))
+    fields = ("system", "variables", "messages", "defaults")
+    return items.digest(jsontext.dumps([prompt[field] for field in fields if field in prompt]))
 
 
 def _non_empty(**attributes: str | int | None) -> Item:

@@ -59,6 +59,7 @@ class Prompt:
         self.version = version
         self.content = content
         self.variables: tuple[str, ...] = tuple(content.get("variables", ()))
+        self._defaults: Json = content.get("defaults", {})
 
         messages = content.get("messages", ())
         self._roles = [message["role"] for message in messages]
@@ -75,6 +76,7 @@ class Prompt:
 
     def render(self, values: Mapping[str, str]) -> Rendered:
         """Fills each variable once, and leaves a cache point where the static part ends."""
+        values = {**self._defaults, **values}
         self._check(values)
         lists: list[list[Json]] = []
         for stored in self._lists:
@@ -108,6 +110,11 @@ class Prompt:
             raise Invalid(f"The prompt {self.name}@{self.version} needs a text value for: {', '.join(missing)}.")
         if sum(len(values[name]) * count for name, count in self._uses.items()) > MAX_FILLED_CHARACTERS:
             raise TooLarge(f"The values would add more than {MAX_FILLED_CHARACTERS:,} characters to the prompt.")
+
+
+def required_variables(content: Json) -> list[str]:
+    """The variables that have no default, so that every call must give them a value."""
+    return [name for name in content.get("variables", ()) if name not in content.get("defaults", ())]
 
 
 def _text_of(block: Json) -> str | None:

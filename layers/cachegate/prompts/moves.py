@@ -1,4 +1,4 @@
-"""When a pipeline must leave a label where it is. There is no I/O here.
+"""What a label's history says about a move: whether it is a rollback, and whether a pipeline may make it.
 
 A pipeline pushes the same folder on every commit, and knows nothing of what people did in between. It must not undo
 their rollback, nor give all the traffic to a version that they are trying on a share of it.
@@ -11,6 +11,15 @@ from cachegate.prompts.items import Canary
 from cachegate.storage.table import Item
 
 ReasonToStay = Literal["rolled-back", "canary"]
+
+
+def is_rollback(label: str, current: int, target: int, equal: Collection[int], events: Iterable[Item]) -> bool:
+    """Whether the label goes back to an earlier version, or to the content of one that it has been on.
+
+    `equal` are the versions with the target's content, which gets a new number when a commit is reverted and pushed.
+    """
+    served = (event["version"] for event in events if event.get("label") == label)
+    return target < current or any(version < current and version in equal for version in served)
 
 
 def reason_to_stay(
