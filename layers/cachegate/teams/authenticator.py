@@ -63,6 +63,7 @@ class Caller:
     """How many teams had this name before."""
     tags: tuple[str, ...] = ()
     """The names of the tags that the team keeps, in lower case."""
+    own_usage: bool = False
 
     @property
     def name(self) -> str:
@@ -72,6 +73,11 @@ class Caller:
     @property
     def namespace(self) -> str:
         return directory.namespace(self.team, self.generation)
+
+    @property
+    def usage_name(self) -> str:
+        """What the team's records, totals and spending are stored under."""
+        return self.namespace if self.own_usage else self.team
 
     def may_call(self, model_ids: Sequence[str]) -> bool:
         """`model_ids` are the ids of one model: as it was called, and what that resolves to."""
@@ -232,6 +238,7 @@ def _caller_in(team: Team, generation: int) -> Caller:
         role=team.role,
         generation=generation,
         tags=team.tags,
+        own_usage=team.own_usage,
     )
 
 

@@ -45,6 +45,13 @@ class Team:
     deleted: bool = False
     tags: tuple[str, ...] = ()
     """The names of the tags that are kept on its calls, and totalled."""
+    own_usage: bool = False
+    """False for a team that an earlier release made, whose usage is stored under its bare name."""
+
+    @property
+    def usage_name(self) -> str:
+        """What its records, totals and spending are stored under."""
+        return namespace(self.name, self.generation if self.own_usage else 0)
 
     def changed(self, **changes: Any) -> "Team":
         """`changes` names fields of the team or of its limits."""
@@ -81,7 +88,7 @@ def namespace(name: str, generation: int) -> str:
 def create_team(registry: Table, team: Team, by: str = UNKNOWN_AUTHOR) -> Team:
     [item] = read_all(registry, [team_key(team.name)])
     if is_free(item):
-        team = replace(team, generation=next_generation(item))
+        team = successor(team, item)
         entry = history.entry(by, team.name, "create team", "; ".join(differences(Team(team.name), team)))
         if registry.transact([team_put(team, item), entry]):
             return team
@@ -104,6 +111,19 @@ def list_teams(registry: Table) -> list[Team]:
 def team_names(registry: Table) -> list[str]:
     """Every team that may have usage: a deleted one too, and one that only `serve --key` names, once it has called."""
     return list(team_items(registry))
+
+
+def usage_names(registry: Table) -> dict[str, str]:
+    """Each name that usage may be stored under, with the name to show for it.
+
+    That is the team's own for the latest team of a name, and `NAME~0`, `NAME~1` and so on for those deleted before it.
+    """
+    shown = {}
+    for name, item in team_items(registry).items():
+        team = read_team(name, item)
+        shown |= {namespace(name, earlier): f"{name}~{earlier}" for earlier in range(team.generation)}
+        shown[team.usage_name] = name
+    return shown
 
 
 def update_team(registry: Table, name: str, *, by: str = UNKNOWN_AUTHOR, **changes: Any) -> Team:
@@ -150,6 +170,7 @@ def read_team(name: str, item: Item | None) -> Team:
         item.get("generation", 0),
         "deleted" in item,
         tuple(item.get("tags", "").split()),
+        "own_usage" in item,
     )
 
 
@@ -158,8 +179,9 @@ def is_free(item: Item | None) -> bool:
     return item is None or "deleted" in item
 
 
-def next_generation(item: Item | None) -> int:
-    return 0 if item is None else int(item.get("generation", 0)) + 1
+def successor(team: Team, item: Item | None) -> Team:
+    """The new team, as the next generation if `item` is that of a deleted one."""
+    return team if item is None else replace(team, generation=item.get("generation", 0) + 1, own_usage=True)
 
 
 def read_all(registry: Table, keys: list[Key]) -> list[Item | None]:
@@ -185,6 +207,7 @@ def team_put(team: Team, replaced: Item | None) -> Put:
         "role": team.role,
         "tags": " ".join(team.tags) or None,
         "generation": team.generation or None,
+        "own_usage": int(team.own_usage) or None,
         "deleted": int(team.deleted) or None,
     }
     given = {name: value for name, value in item.items() if value is not None}

@@ -50,7 +50,7 @@ def plan(
     for name, spec in wanted.items():
         item = items.get(name)
         is_new = directory.is_free(item)
-        old = Team(name, generation=directory.next_generation(item)) if is_new else directory.read_team(name, item)
+        old = directory.successor(Team(name), item) if is_new else directory.read_team(name, item)
         team = old.changed(**spec.settings)
         listed = [replace(identity, generation=team.generation) for identity in spec.identities]
         details = directory.differences(old, team) + _identity_differences(name, before, listed)
