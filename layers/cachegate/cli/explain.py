@@ -71,11 +71,11 @@ def _details(call: Json) -> Iterator[tuple[str, str | None]]:
         yield "Lost", f"{call['lostTokens']:,} tokens that could have been read{worth}"
     yield "Tokens", _tokens(call["usage"])
     yield "Cost", _cost(call["costUsd"], call["savedUsd"])
-    if (saved := call.get("savedVsAsSentUsd")) is not None:
+    if (saved := call["savedVsAsSentUsd"]) is not None:
         yield "As sent", f"about {dollars(call['costUsd'] + saved)} with only the caller's own points (an estimate)"
-    if call["costUsd"] is None and call.get("chargedUsd"):
+    if call["costUsd"] is None and call["chargedUsd"]:
         yield "Charged", f"{dollars(call['chargedUsd'])} to the budget, at a cautious rate"
-    if call.get("tier") not in (None, "default"):
+    if call["tier"] not in (None, "default"):
         yield "Tier", call["tier"]
     yield "Cache points", ", ".join(map(_point, filter(None, call["points"].split(",")))) or "none"
     yield "Repairs", ", ".join(call["repairs"])
@@ -83,19 +83,19 @@ def _details(call: Json) -> Iterator[tuple[str, str | None]]:
         yield "Planning", "degraded: a part of Cachegate failed, so its memory was not used"
     if call["firstByteMs"] is not None:
         yield "First byte", f"{call['firstByteMs']:,.0f} ms"
-    if held := call.get("heldMs"):
+    if held := call["heldMs"]:
         yield "Held", f"{held:,.0f} ms, waiting for another call that was writing the same prefix"
     yield "Model", call["model"]
     yield "Prompt", call["prompt"] and "@".join(map(str, filter(None, [call["prompt"], call["version"]])))
     yield "Workload", call["workload"]
     yield "Conversation", call["conversation"]
-    yield "Key", call.get("keyId")
-    yield "Arm", call.get("arm")
-    yield "Upstream", call.get("upstream")
-    yield "Failed first", ", ".join(call.get("failovers", ()))
+    yield "Key", call["keyId"]
+    yield "Arm", call["arm"]
+    yield "Upstream", call["upstream"]
+    yield "Failed first", ", ".join(call["failovers"])
     yield "Request", f"{call['id']} at {moment(call['time'])}"
-    yield "Bedrock's id", call.get("bedrockRequestId")
-    yield "Trace", call.get("traceId")
+    yield "Bedrock's id", call["bedrockRequestId"]
+    yield "Trace", call["traceId"]
 
 
 def _tokens(usage: Json | None) -> str:
@@ -105,7 +105,7 @@ def _tokens(usage: Json | None) -> str:
         f"{usage['cacheReadInputTokens']:,} read, {usage['cacheWriteInputTokens']:,} written, "
         f"{usage['inputTokens']:,} uncached, {usage['outputTokens']:,} output"
         + (" (uncertain: the counts contradict each other, or their rate was assumed)" if usage["uncertain"] else "")
-        + (" (incomplete: the reply broke off)" if usage.get("incomplete") else "")
+        + (" (incomplete: the reply broke off)" if usage["incomplete"] else "")
     )
 
 

@@ -47,7 +47,7 @@ _SPENDING: Columns = {
     "Ex writes": lambda row: percent(row["hitRateIgnoringWrites"]),
     "Cost": lambda row: dollars(row["costUsd"]),
     "Saved": lambda row: dollars(row["savedUsd"]),
-    "Vs as sent": lambda row: dollars(row.get("savedVsAsSentUsd")),
+    "Vs as sent": lambda row: dollars(row["savedVsAsSentUsd"]),
     "Hit ms": _milliseconds("hitFirstByteMs"),
     "Miss ms": _milliseconds("missFirstByteMs"),
 }
@@ -139,7 +139,7 @@ def command(
     rows = as_floats(report["items"])
     if as_json:
         return print_json(report)
-    if report.get("partial"):
+    if report["partial"]:
         click.echo(_PARTIAL, err=True)
     if as_csv:
         return _print_csv(by, [row | period for row in rows])
@@ -153,7 +153,7 @@ def command(
         _print_versions(rows, _stored_prompt(client, prompt), report["keyTeam"])
     else:
         print_totals(by, rows)
-    if (rate := as_floats(report).get("hitRateWithoutHoldout")) is not None:
+    if (rate := as_floats(report["hitRateWithoutHoldout"])) is not None:
         click.echo(f"These figures include a holdout. Without its calls, the overall hit rate is {percent(rate)}.")
     return None
 
@@ -224,14 +224,14 @@ def _print_versions(rows: Sequence[Json], prompt: Json, own_team: str) -> None:
     click.echo(
         "\nIn brackets is the number of calls behind each figure. The time is the mean of the calls that succeeded."
     )
-    for label, canary in prompt.get("canaries", {}).items() if any(serves) else ():
+    for label, canary in prompt["canaries"].items() if any(serves) else ():
         began = canary["since"][:10]
         click.echo(f"The canary of {inert(label)} began on {began}. `--since {began}` compares the same days.")
     _print_omissions(rows)
 
 
 def _serves(version: int, prompt: Json) -> str | None:
-    canaries = prompt.get("canaries", {}).items()
+    canaries = prompt["canaries"].items()
     roles = [label for label, target in prompt["labels"].items() if target == version]
     roles += [f"{label} canary, {to['percent']}%" for label, to in canaries if to["version"] == version]
     return "; ".join(roles) or None
@@ -246,8 +246,8 @@ def _stored_prompt(client: Client, name: str) -> Json:
 
 def _print_omissions(rows: Sequence[Json]) -> None:
     for name, words in _OMISSIONS.items():
-        if count := sum(row.get(name, 0) for row in rows):
+        if count := sum(row[name] for row in rows):
             click.echo(f"{words}: {count:,}.")
-    charged, cost = (sum(row.get(name) or 0 for row in rows) for name in ("chargedUsd", "costUsd"))
+    charged, cost = (sum(row[name] or 0 for row in rows) for name in ("chargedUsd", "costUsd"))
     if charged > cost:
         click.echo(f"Budgets were charged {dollars(charged)}, with calls of unknown price at a cautious rate.")
