@@ -17,6 +17,8 @@ class Record(Struct, frozen=True, kw_only=True, omit_defaults=True):
     id: str
     time: float
     team: str
+    generation: int | None = None
+    """How many teams had this name before. Earlier releases did not store it."""
     model: str
     workload: str
     prompt: str | None = None
@@ -30,6 +32,10 @@ class Record(Struct, frozen=True, kw_only=True, omit_defaults=True):
     conversation_hash: str | None = None
     """A hash of the conversation, in hexadecimal. It decides the conversation's group within its arm."""
     first_turn: bool = False
+    canary_hash: str | None = None
+    """While the stored prompt has a canary: a hash of the conversation, in hexadecimal, which decides its group."""
+    tags: dict[str, str] | None = None
+    """Those that the team keeps. The values are the caller's text."""
 
     upstream: str | None = None
     """The Region that answered, with the account if a role was assumed: `us-west-2/444455556666`."""
@@ -57,6 +63,10 @@ class Record(Struct, frozen=True, kw_only=True, omit_defaults=True):
     """How long the call waited for another that was writing its prefix. It is part of `first_byte_ms`."""
 
     usage: Usage | None = None
+    unknown_attempts: int = 0
+    """How many times it was sent to a Bedrock that may have billed it and gave no counts. The last time is included."""
+    fees_left_out: tuple[str, ...] = ()
+    """What Bedrock may bill besides tokens, which `cost_usd` leaves out: `guardrail`, `server-tool` and the like."""
     tier: str | None = None
     """The service tier that it was priced at."""
     cost_usd: float | None = None
@@ -64,8 +74,13 @@ class Record(Struct, frozen=True, kw_only=True, omit_defaults=True):
     """Against no caching."""
     saved_vs_as_sent_usd: float | None = None
     """An estimate, against the caller's own points."""
+    wasted_usd: float | None = None
+    """The premium paid for this call's writes, less that of earlier writes which this call was the first to read.
+
+    So the sum over a workload's calls is the premium of the writes that have not been read so far.
+    """
     charged_usd: float | None = None
-    """What the team's budget was charged: the cost or, where that is not known, a cautious estimate of it."""
+    """What the team's budget was charged: the cost, and a cautious estimate of any part of it that is not known."""
 
     outcome: str | None = None
     """`hit`, `partial`, `miss`, or `uncacheable` for a call that no placement of points could have cached."""
@@ -81,4 +96,4 @@ class Record(Struct, frozen=True, kw_only=True, omit_defaults=True):
     @property
     def unpriced_charge_usd(self) -> float | None:
         """The part of the budget charge that no cost accounts for."""
-        return self.charged_usd if self.cost_usd is None else None
+        return max((self.charged_usd or 0) - (self.cost_usd or 0), 0) or None
