@@ -9,6 +9,7 @@ from cachegate.deployment import assemble
 from cachegate.gateway.app import tune_heap
 from cachegate.local import sqlite
 from cachegate.local.server import REGION, Server, shared_secret
+from cachegate.local.tls import TRUST_VARIABLES, bundle_with
 from cachegate.planning.catalogue import Catalogue
 from cachegate.routes import CONSOLE_PATH
 from cachegate.storage.table import Tables
@@ -94,16 +95,25 @@ def _greeting(server: Server, bedrock: list[BedrockChoice], made_key: str | None
     key_names = ("AWS_BEARER_TOKEN_BEDROCK", "ANTHROPIC_API_KEY", "OPENAI_API_KEY", "CACHEGATE_KEY")
     if made_key:
         settings |= dict.fromkeys(key_names, made_key)
-    if server.ca_bundle:
-        settings |= dict.fromkeys(("AWS_CA_BUNDLE", "SSL_CERT_FILE", "NODE_EXTRA_CA_CERTS"), str(server.ca_bundle))
     known = {"emulator": "an emulated Bedrock", "aws": "Amazon Bedrock"}
     upstream = ", then ".join(
         known.get(target, target) + (f" in {region}" if region else "") for region, target in bedrock
     )
     lines = [f"# Cachegate is listening on {server.url}, in front of {upstream}. In the client's shell:"]
+    if server.ca_bundle:
+        bundle = str(bundle_with(server.ca_bundle))
+        lines.append(_keep_trust(shlex.quote(bundle)))
+        settings |= dict.fromkeys(TRUST_VARIABLES, bundle)
     lines += [f"export {name}={shlex.quote(value)}" for name, value in settings.items()]
     lines.append(f"export AWS_DEFAULT_REGION=${{AWS_DEFAULT_REGION:-{REGION}}}")
     lines.append(f"# The web console is at {server.url}{CONSOLE_PATH}")
     if not made_key:
         lines.append(f"# Set {', '.join(key_names)} to a secret that you gave with --key.")
     return "\n".join(lines)
+
+
+def _keep_trust(bundle: str) -> str:
+    """A line that adds the client shell's own authorities to the bundle, since that shell may not be the server's."""
+    files = " ".join(f'"${{{name}-}}"' for name in TRUST_VARIABLES)
+    append = f'(cat "$pem"; echo) >> {bundle}'
+    return f'for pem in {files}; do if [ -f "$pem" ] && [ ! "$pem" -ef {bundle} ]; then {append}; fi; done'
