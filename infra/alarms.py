@@ -31,16 +31,15 @@ class Alarms(Construct):
         self._thresholds, self._metrics = settings.alarms, metrics
         self._key, alarms = customer_key(self, settings), settings.alarms
         cost_emails = alarms.emails if alarms.cost_emails is None else alarms.cost_emails
-        cost_topics = alarms.topics if alarms.cost_topics is None else alarms.cost_topics
         self.topic = self._topic("Topic", "alarms", alarms.emails)
         self.cost_topic = self._topic("CostTopic", "cost", cost_emails)
         CfnOutput(Stack.of(self), "AlarmTopic", value=self.topic.topic_arn)
         CfnOutput(Stack.of(self), "CostTopic", value=self.cost_topic.topic_arn)
         self._failure_actions = self._actions(self.topic, alarms.topics)
-        self._cost_actions = self._actions(self.cost_topic, cost_topics)
+        self._cost_actions = self._actions(self.cost_topic, alarms.cost_topics)
         if not (alarms.emails or alarms.topics):
             Annotations.of(self).add_info("Alarms reach nobody. Set alarms.emails or alarms.topics.")
-        elif not (cost_emails or cost_topics):
+        elif not (cost_emails or alarms.cost_topics):
             Annotations.of(self).add_info("Cost alarms reach nobody. Set alarms.cost_emails or cost_topics.")
         self._add_cost_alarms()
         self._add_failure_alarms()

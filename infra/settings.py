@@ -151,8 +151,7 @@ class AlarmsSettings(_Section):
     topics: list[TopicArn] = Field(default=[], max_length=4)
     cost_emails: list[Email] | None = None
     """None for the same as `emails`."""
-    cost_topics: list[TopicArn] | None = Field(default=None, max_length=4)
-    """None for the same as `topics`."""
+    cost_topics: list[TopicArn] = Field(default=[], max_length=4)
     min_calls: Count = 20
     hit_rate_percent: Percent = 60
     error_percent: Percent = 5
@@ -200,7 +199,7 @@ class Settings(_Section):
             ("gateway.adapter_layer", self.gateway.adapter_layer),
             ("domain.certificate", self.domain.certificate if self.domain else None),
             *(("alarms.topics", topic) for topic in self.alarms.topics),
-            *(("alarms.cost_topics", topic) for topic in self.alarms.cost_topics or ()),
+            *(("alarms.cost_topics", topic) for topic in self.alarms.cost_topics),
         ]
         for key, arn in arns:
             if arn and not CDK_TOKEN.search(arn) and arn.split(":")[3] != self.region:

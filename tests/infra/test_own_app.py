@@ -6,6 +6,7 @@ import re
 import subprocess
 import sys
 
+from infra.alarm_texts import ABOUT_COST
 from infra.assets import ROOT
 from tests.infra.assembly import Stage
 
@@ -20,10 +21,12 @@ def test_it_synthesizes_without_feature_flags_and_with_tokens_for_ids(assembly, 
     assert imports == {"key", "guardrail", "adapter", "policy", "endpoint", "subnets", "group", "certificate", "pager"}
     assert stage.templates["Reports"]["Outputs"].keys() == {"Api", "Url", "Registry", "Activity", "Admin", "Topic"}
     assert "HTTPS_PROXY" in json.dumps(stage.templates["Service"])
-    # It sets no cost_topics, so its topics still get every alarm, as in the first release.
+    # It sets no cost_topics, so an alarm about cost pages nobody.
     resources = stage.templates["Monitoring"]["Resources"].values()
     alarms = [one["Properties"] for one in resources if one["Type"] == "AWS::CloudWatch::Alarm"]
-    assert {json.dumps(alarm["AlarmActions"][1:]) for alarm in alarms} == {'[{"Fn::ImportValue": "pager"}]'}
+    for alarm in alarms:
+        about_cost = alarm["AlarmName"].removeprefix("cachegate-own-") in ABOUT_COST
+        assert alarm["AlarmActions"][1:] == ([] if about_cost else [{"Fn::ImportValue": "pager"}])
     # The same ids as under cdk.json, so moving a deployment into such an app replaces no table.
     assert (
         stage.templates["State"]["Resources"].keys() == Stage(assembly, "prod").templates["State"]["Resources"].keys()
