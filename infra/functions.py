@@ -133,7 +133,7 @@ class Functions(Construct):
                 "CACHEGATE_ENVIRONMENT": self._environment,
                 "CACHEGATE_REGISTRY_TABLE": state.registry.table_name,
                 "CACHEGATE_ACTIVITY_TABLE": state.activity.table_name,
-                "CACHEGATE_SECRET_ARN": state.secret_name,  # Secrets Manager takes a name wherever it takes an ARN.
+                "CACHEGATE_SECRET_NAME": state.secret_name,
                 "CACHEGATE_PROFILE_PREFIX": settings.bedrock.profile_prefix,
             },
             **options,

@@ -133,7 +133,7 @@ def from_environment() -> Services:
     # Lambda allows ten seconds to start. With no route to the service, the defaults would end in a silent timeout.
     short_timeouts = Config(connect_timeout=2, read_timeout=3, retries={"mode": "standard", "total_max_attempts": 3})
     secrets = session.client("secretsmanager", config=short_timeouts)
-    secret = secrets.get_secret_value(SecretId=env["CACHEGATE_SECRET_ARN"])["SecretString"]
+    secret = secrets.get_secret_value(SecretId=env["CACHEGATE_SECRET_NAME"])["SecretString"]
     places = [(one.get("region"), one.get("role")) for one in loads(env.get("CACHEGATE_UPSTREAMS", "[{}]").encode())]
     return assemble(
         env["CACHEGATE_ENVIRONMENT"],
