@@ -8,7 +8,7 @@ export CDK_DISABLE_CLI_TELEMETRY := true
 # The tests start many processes, and each would compile every module again.
 unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: test-unit mutation soak fuzz benchmark-speed benchmark-capacity demo test test-clients test-console check setup cdk synth deploy-moto
+.PHONY: docs test-unit mutation soak fuzz benchmark-speed benchmark-capacity demo test test-clients test-console check setup cdk synth deploy-moto
 
 demo: setup ## Run example traffic through a local gateway
 	$(BIN)/cachegate demo
@@ -33,6 +33,9 @@ check: setup ## Lint, check types and check the import rules
 	$(BIN)/ruff format --check
 	$(BIN)/mypy
 	$(BIN)/lint-imports
+
+docs: setup ## Rewrite the manual's generated tables
+	$(BIN)/python -m docs.generate
 
 synth: cdk ## Write every environment's templates to cdk.out, with no AWS account
 	$(BIN)/python -m infra.offline synth

@@ -1,4 +1,4 @@
-"""What each alarm's message says: what is wrong, and the first thing to do. docs/how-to/operating.md has the rest.
+"""What each alarm's message says: what is wrong, and the first thing to do. docs/how-to/runbook.md has the rest.
 
 `ENV` is replaced by the environment's name.
 """

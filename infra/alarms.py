@@ -147,7 +147,7 @@ class Alarms(Construct):
             self,
             name,
             alarm_name=self.names[-1],
-            alarm_description=f"{what} {advice} Runbook: docs/how-to/operating.md#{name}",
+            alarm_description=f"{what} {advice} Runbook: docs/how-to/runbook.md#{name}",
             metric=metric,
             comparison_operator=_BELOW if below else _AT_LEAST,
             threshold=threshold,

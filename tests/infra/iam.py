@@ -27,7 +27,9 @@ class Need(NamedTuple):
 
 def documented_role():
     """The statements of the trust policy, and of the policy, that the docs give for a role in another account."""
-    policies = re.findall(r"```json\n(.+?)```", (ROOT / "docs" / "upstreams.md").read_text(encoding="utf-8"), re.DOTALL)
+    policies = re.findall(
+        r"```json\n(.+?)```", (ROOT / "docs/how-to/upstreams.md").read_text(encoding="utf-8"), re.DOTALL
+    )
     return [json.loads(policy)["Statement"] for policy in policies]
 
 

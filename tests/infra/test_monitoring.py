@@ -142,11 +142,11 @@ def test_each_waf_rule_has_a_graph_and_an_alarm(stages, name, threshold):
 
 
 def test_each_alarm_reaches_the_topic_and_has_its_section_of_the_runbook(stage, stages):
-    runbook = (ROOT / "docs" / "operating.md").read_text(encoding="utf-8").partition("\n## Runbook\n")[2]
-    assert re.findall(r"^### (.+)", runbook, re.MULTILINE) == list(stages["everything"].alarms())
+    runbook = (ROOT / "docs/how-to/runbook.md").read_text(encoding="utf-8")
+    assert re.findall(r"^## (.+)", runbook, re.MULTILINE) == list(stages["everything"].alarms())
     assert stage.alarms().keys() <= stages["everything"].alarms().keys()
     for name, alarm in stage.alarms().items():
-        assert alarm["AlarmDescription"].endswith(f"docs/how-to/operating.md#{name}")
+        assert alarm["AlarmDescription"].endswith(f"docs/how-to/runbook.md#{name}")
         # Without --env, the command would look in a local folder.
         for command in re.findall("`cachegate (?:teams|keys) .+?`", alarm["AlarmDescription"]):
             assert command.endswith(f"--env {stage.name}`")

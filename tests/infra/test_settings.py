@@ -28,13 +28,12 @@ def complaint(folder, content, name="dev.toml"):
     return str(raised.value).replace(f"{folder / name}: ", "")
 
 
-def test_every_setting_is_synthesized_and_documented():
-    given, manual = tomllib.loads(EVERYTHING.read_text()), (ROOT / "docs" / "deploying.md").read_text(encoding="utf-8")
+def test_every_setting_is_synthesized():
+    given = tomllib.loads(EVERYTHING.read_text())
     assert len(list(keys())) > 30
     for key in keys():
         section, _, name = key.rpartition(".")
         assert (given[section] if section else given)[name], key
-        assert f"`{key}`" in manual
 
 
 @pytest.mark.parametrize(

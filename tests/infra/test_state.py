@@ -58,7 +58,7 @@ def test_what_a_destroy_leaves_can_be_imported_by_its_name(stage):
 
 def restore_commands():
     """The `aws dynamodb` commands of the manual's section, each as boto3's method and its arguments."""
-    manual = (ROOT / "docs" / "operating.md").read_text(encoding="utf-8")
+    manual = (ROOT / "docs/how-to/operating.md").read_text(encoding="utf-8")
     script = manual.partition("## Restoring a table")[2].split("```")[1].replace("\\\n", "")
     for command in re.findall(r"aws dynamodb (?!wait)([^\n)#]+)", script):
         operation, *words = shlex.split(command)
