@@ -11,9 +11,13 @@ Ttl = Literal["5m", "1h"]
 Mode = Literal["auto", "manual", "off"]
 
 PREFIX = "cachegate-"
+MAX_TAGS = 5
+MAX_TAG_VALUE = 256
+TAG_NAME = "[a-z][a-z0-9_.-]{0,31}"
 
 # Values come back in headers and go into table keys, so they are printable ASCII.
 _TEXT = (r"[!-~]([ -~]{0,254}[!-~])?", "1 to 256 printable ASCII characters")
+_TAG = rf" *{TAG_NAME} *=[^,\x00-\x1f\x7f\ud800-\udfff]{{0,{MAX_TAG_VALUE}}}"
 _GRAMMAR = {
     "cachegate-cache": ("(?i)auto|manual|off", "auto, manual or off"),
     "cachegate-ttl": ("(?i)auto|5m|1h", "auto, 5m or 1h"),
@@ -24,6 +28,11 @@ _GRAMMAR = {
     "cachegate-conversation": _TEXT,
     "cachegate-workload": _TEXT,
     "cachegate-upstream": ("[a-z0-9/-]{1,64}", "an upstream's name, such as us-west-2 or us-west-2/444455556666"),
+    "cachegate-tags": (
+        rf"(?i)({_TAG}(,{_TAG}){{0,{MAX_TAGS - 1}}})?",
+        f"up to {MAX_TAGS} tags, such as customer=acme,feature=search. A name has up to 32 ASCII letters, digits, "
+        f"dots, dashes and underscores, and a value up to {MAX_TAG_VALUE} characters, with no comma",
+    ),
 }
 NAMES = tuple(_GRAMMAR)
 
@@ -44,6 +53,8 @@ class Options:
     workload: str | None = None
     upstream: str | None = None
     """The only upstream that may serve the call."""
+    tags: tuple[tuple[str, str], ...] = ()
+    """Names in lower case, with their values. A tag whose value is empty is left out."""
 
     @classmethod
     def parse(cls, values: Mapping[str, str]) -> Self:
@@ -66,4 +77,12 @@ class Options:
             conversation=values.get("cachegate-conversation"),
             workload=values.get("cachegate-workload"),
             upstream=values.get("cachegate-upstream"),
+            tags=_tags(values["cachegate-tags"]) if values.get("cachegate-tags") else (),
         )
+
+
+def _tags(text: str) -> tuple[tuple[str, str], ...]:
+    pairs = [(name.strip().lower(), value.strip()) for name, value in (tag.split("=", 1) for tag in text.split(","))]
+    if len(dict(pairs)) < len(pairs):
+        raise Invalid("cachegate-tags must give each name only once.")
+    return tuple((name, value) for name, value in pairs if value)

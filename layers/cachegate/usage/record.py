@@ -17,8 +17,7 @@ class Record(Struct, frozen=True, kw_only=True, omit_defaults=True):
     id: str
     time: float
     team: str
-    generation: int | None = None
-    """How many teams had this name before. Earlier releases did not store it."""
+    """The name that its usage is stored under: `search`, or `search~1` if it took a deleted team's name."""
     model: str
     workload: str
     prompt: str | None = None
@@ -92,6 +91,10 @@ class Record(Struct, frozen=True, kw_only=True, omit_defaults=True):
     lost_tokens: int = 0
     """Tokens that could have been read, had the cause not occurred."""
     lost_usd: float | None = None
+
+    @property
+    def team_name(self) -> str:
+        return self.team.partition("~")[0]
 
     @property
     def unpriced_charge_usd(self) -> float | None:
