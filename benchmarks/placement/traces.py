@@ -1,6 +1,6 @@
-"""Turns the three public production traces, which hold hashes and times but no text, into request logs.
+"""Turns the four public production traces, which hold hashes and times but no text, into request logs.
 
-Each of RAGPulse's chunks becomes a block. In the other two, a run of hash ids between two places at which requests end
+Each of RAGPulse's chunks becomes a block. In the others, a run of hash ids between two places at which requests end
 or differ becomes one text block of the same size. The ids of the tools and the system prompt become system blocks, so
 that a fixed rule has a head to mark. A request's last id is dropped, since it stands for a part of a block, which the
 next request completes under another id.
@@ -9,6 +9,7 @@ next request completes under another id.
 import gzip
 import json
 import random
+from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
 from itertools import chain, groupby, pairwise
 from pathlib import Path
@@ -48,6 +49,19 @@ def mooncake(data: Path) -> Iterator[Logged]:
     lines = _lines(data / "mooncake_conversation.jsonl.gz")
     calls = [_Call(line["timestamp"] / 1000, line["hash_ids"][:-1]) for line in lines]
     return _logged(_blocks(calls, "m", 512, head_ids=1))  # Nearly all of its requests open with the same id.
+
+
+def mooncake_toolagent(data: Path) -> Iterator[Logged]:
+    """Each of its three applications opens its requests alike. Those ids become the system blocks."""
+    lines = list(_lines(data / "mooncake_toolagent.jsonl.gz"))
+    uses = Counter(chain.from_iterable(line["hash_ids"] for line in lines))
+    logs = []
+    for first in dict.fromkeys(line["hash_ids"][0] for line in lines):
+        own = [line for line in lines if line["hash_ids"][0] == first]
+        head_ids = sum(uses[hash_id] > len(own) / 2 for hash_id in own[0]["hash_ids"])
+        calls = [_Call(line["timestamp"] / 1000, line["hash_ids"][:-1]) for line in own]
+        logs += _blocks(calls, f"t{first}", 512, head_ids)
+    return _logged(logs)
 
 
 def ragpulse(data: Path) -> Iterator[Logged]:
