@@ -5,7 +5,6 @@ from types import SimpleNamespace
 
 import pytest
 
-from cachegate.background import Refresh
 from cachegate.errors import Conflict, Forbidden, Invalid, Unauthenticated, Unavailable
 from cachegate.teams import authenticator, directory, keys
 from cachegate.teams.authenticator import Authenticator, Caller
@@ -115,6 +114,7 @@ def test_a_known_key_outlasts_the_registry_by_a_minute(auth, secret, table, cloc
     table.open.set()
     settle()
     table.down = False
+    clock.advance(authenticator.FRESHNESS.retry_after)
     assert call(auth, secret).team == "search"
 
 
@@ -206,14 +206,14 @@ def test_a_fixed_key_enters_its_team_and_keeps_to_its_limits(auth, table, clock,
         assert call(auth, "local-secret").limits.requests_per_minute == 5
 
 
-def test_a_fixed_key_waits_once_for_a_dead_registry(auth, table, clock, monkeypatch):
-    waited = set()
-    monkeypatch.setattr(Refresh, "wait", lambda self, _: waited.add(self))
+def test_a_fixed_key_waits_once_for_a_dead_registry(auth, table, clock, settle):
     table.down = True
-    for _ in range(100):
-        assert call(auth, "local-secret").team == "local"
-        clock.advance(3)
-    assert len(waited) == 1
+    call(auth, "local-secret")
+    table.open.clear()
+    with ThreadPoolExecutor(1) as pool:
+        for _ in range(25):
+            clock.advance(3)
+            assert pool.submit(call, auth, "local-secret").result(10).team == "local"
 
 
 def test_a_fixed_key_needs_a_sound_team_name(table):

@@ -10,7 +10,7 @@ import pytest
 from cachegate.local import sqlite
 from cachegate.local.emulator import Fault
 from cachegate.teams import quota
-from cachegate.teams.cached_read import TRUSTED_FOR
+from cachegate.teams.authenticator import FRESHNESS
 from tests.support.bodies import POINT, points, request, text
 from tests.support.gateway import SONNET, Client, Clock, running
 from tests.support.sdks import ROUTES, Sdks, pick
@@ -38,7 +38,7 @@ def operator(shared_gateway, monkeypatch):
 
     def run(line):
         output = Terminal("", "")(line, "--data", shared_gateway.folder)
-        shared_gateway.clock.advance(TRUSTED_FOR)
+        shared_gateway.clock.advance(FRESHNESS.stale_after)
         return output
 
     return run

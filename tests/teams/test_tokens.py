@@ -158,7 +158,7 @@ def test_a_new_key_works_at_once_and_a_withdrawn_one_stops(call, issuer, clock, 
     new = issuer.token("other")
     assert call(new).team == "search"
     del issuer.documents["/keys"]["keys"][0]
-    clock.advance(issuers.REFRESH_AFTER)
+    clock.advance(issuers.FRESHNESS.refresh_after)
     call(new)
     settle()
     with pytest.raises(Unauthenticated, match="not signed with a key"):
@@ -183,7 +183,7 @@ def test_an_issuer_that_is_down_lets_nobody_in_and_is_not_flooded(call, issuer, 
     assert len(issuer.fetched) == 3
     assert "answered 500" in logged[0]["detail"]
     issuer.status = 200
-    clock.advance(issuers.RETRY_AFTER)
+    clock.advance(issuers.FRESHNESS.retry_after)
     assert call(token).team == "search"
 
 

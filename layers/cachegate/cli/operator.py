@@ -16,7 +16,7 @@ from cachegate.cli.output import inert
 from cachegate.local import sqlite
 from cachegate.storage.table import Table, TableError
 from cachegate.teams import keys, revocations
-from cachegate.teams.cached_read import TRUSTED_FOR
+from cachegate.teams.authenticator import FRESHNESS
 
 
 @dataclass
@@ -66,7 +66,8 @@ class Store:
         return keys.max_days(function.get("Environment", {}).get("Variables", {}))
 
     def report_change(self) -> None:
-        click.echo(inert(f"Changed in {self.name}. Every instance follows within {TRUSTED_FOR} seconds."), err=True)
+        seconds = FRESHNESS.stale_after
+        click.echo(inert(f"Changed in {self.name}. Every instance follows within {seconds} seconds."), err=True)
 
     def end_access(self, what: str, namespace: str, key_id: str | None = None) -> None:
         """Tells running instances of a deleted team or a revoked key, which the registry has recorded already."""

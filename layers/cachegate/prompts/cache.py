@@ -10,7 +10,6 @@ import threading
 import time
 from collections.abc import Iterator
 from contextlib import contextmanager
-from dataclasses import dataclass
 from functools import partial
 from operator import itemgetter
 from typing import NamedTuple
@@ -18,7 +17,7 @@ from typing import NamedTuple
 from cachetools import LRUCache, cached
 
 from cachegate import jsontext
-from cachegate.background import Refresh
+from cachegate.background import CachedRead, Freshness
 from cachegate.errors import NotFound, Unavailable
 from cachegate.prompts import items
 from cachegate.prompts.items import Canary, Manifest, Resource
@@ -30,6 +29,8 @@ WAIT_SECONDS = 0.1
 STALE_SECONDS = 30
 STALE_WAIT_SECONDS = 2
 CACHE_BYTES = 32 * 2**20
+
+_FRESHNESS = Freshness(FRESH_SECONDS, STALE_SECONDS, retry_after=FRESH_SECONDS)
 
 
 class Retired(NotFound):
@@ -47,17 +48,6 @@ class Target(NamedTuple):
     """The manifest has not been read for `STALE_SECONDS`, so the label may have moved."""
 
 
-@dataclass(slots=True)
-class _CachedManifest:
-    manifest: Manifest
-    requested: float
-    """When the table was last asked for it, whether or not it answered."""
-    confirmed: float
-    """When the last successful read began."""
-    refresh: Refresh | None = None
-    wait_seconds: float = 0
-
-
 class PromptCache:
     """Safe to share between threads."""
 
@@ -73,7 +63,7 @@ class PromptCache:
         self._clock = clock
         self._wait_seconds = wait_seconds
         self._lock = threading.Lock()
-        self._manifests: dict[Resource, _CachedManifest] = {}
+        self._manifests: dict[Resource, CachedRead[Manifest]] = {}
         self._prompts: LRUCache[tuple[Resource, int], tuple[Prompt, int]] = LRUCache(cache_bytes, itemgetter(1))
         # With a condition, calls that miss together share one read.
         self._prompt = cached(self._prompts, condition=threading.Condition(self._lock))(self._read_prompt)
@@ -85,7 +75,7 @@ class PromptCache:
             items.select(resource, manifest, selector),
             manifest.canaries.get(str(selector)),
             changed=manifest.updated if manifest.latest - len(manifest.retired) > 1 else None,
-            stale=self._clock() - self._manifests[resource].confirmed >= STALE_SECONDS,
+            stale=self._manifests[resource].is_stale,
         )
 
     def load(self, team: str, name: str, version: int) -> Prompt:
@@ -97,33 +87,22 @@ class PromptCache:
 
     def _manifest(self, resource: Resource, selector: str | int) -> Manifest:
         entry = self._manifests.get(resource)
-        # What the cached manifest lacks may have been published a moment ago.
-        if entry is None or entry.manifest.find(selector) is None:
-            with _reading(resource):
-                return self._read_manifest(resource)
-
-        with self._lock:
-            if not 0 <= (now := self._clock()) - entry.requested < FRESH_SECONDS:
-                was_idle = now - entry.requested >= STALE_SECONDS
-                entry.wait_seconds = STALE_WAIT_SECONDS if was_idle else self._wait_seconds
-                entry.requested = now
-                entry.refresh = Refresh(partial(self._read_manifest, resource), now, "Reading a prompt's labels failed")
-        if entry.refresh:
-            entry.refresh.wait(entry.wait_seconds)
-        return entry.manifest
+        if entry is None:
+            read = partial(self._read_manifest, resource)
+            entry = CachedRead(read, self._clock, _FRESHNESS, "Reading a prompt's labels failed")
+        elif entry.value.find(selector):  # What the cached manifest lacks may have been published a moment ago.
+            return entry.get(STALE_WAIT_SECONDS, self._wait_seconds)
+        with _reading(resource):
+            manifest = entry.load()
+        if manifest.latest:  # Callers choose the names, so only those that exist take up memory.
+            self._manifests.setdefault(resource, entry)
+        return manifest
 
     def _read_manifest(self, resource: Resource) -> Manifest:
-        requested = self._clock()
         manifest = items.read_manifest(self._registry, resource)
-        # Callers choose the names, so only those that exist take up memory.
-        if manifest.latest:
-            with self._lock:
-                entry = self._manifests.setdefault(resource, _CachedManifest(manifest, requested, requested))
-                entry.confirmed = max(entry.confirmed, requested)
-                if manifest.revision > entry.manifest.revision:
-                    for version in manifest.retired - entry.manifest.retired:
-                        self._prompts.pop((resource, version), None)
-                    entry.manifest = manifest
+        with self._lock:
+            for version in manifest.retired:
+                self._prompts.pop((resource, version), None)
         return manifest
 
     def _read_prompt(self, resource: Resource, version: int) -> tuple[Prompt, int]:

@@ -1,21 +1,25 @@
-"""Finds the team behind a call's API key or token."""
+"""Finds the team behind a call's API key or token.
+
+What is read from the registry is trusted for a minute, and read again in the background long before that, so what is
+in steady use never waits. Past the minute a call waits for the registry, and fails without it.
+"""
 
 import re
 import threading
 import time
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from fnmatch import fnmatchcase
 from functools import partial
-from typing import TYPE_CHECKING, NamedTuple
+from typing import TYPE_CHECKING, NamedTuple, TypeVar
 
 from cachetools import LRUCache
 
+from cachegate.background import CachedRead, Freshness
 from cachegate.errors import Conflict, Forbidden, RequestError, Unauthenticated
 from cachegate.storage.table import Clock, Item, Table
 from cachegate.teams import directory, identities, keys
-from cachegate.teams.cached_read import CachedRead
 from cachegate.teams.directory import Limits, Team
 from cachegate.teams.identities import Identity
 from cachegate.teams.keys import ApiKey, Scope
@@ -23,6 +27,9 @@ from cachegate.teams.keys import ApiKey, Scope
 if TYPE_CHECKING:
     from cachegate.teams.tokens import TokenVerifier
 
+T = TypeVar("T")
+
+FRESHNESS = Freshness(refresh_after=20, stale_after=60)
 WAIT_SECONDS = 3.0
 FIXED_WAIT_SECONDS = 0.25
 MAX_KEYS = 4096
@@ -31,6 +38,8 @@ TEAM_DELETED = "The team {team} was deleted, and that ended its keys and identit
 KEY_ENDED = "The key {id} is {status}. Ask the gateway's operator for a new one."
 
 _JWT = re.compile(r"e[yw][\w-]{1,4096}\.[\w-]{1,16384}\.[\w-]{0,2048}", re.ASCII)
+_READ_FAILED = "A key, an identity or a team could not be read"
+_NO_REGISTRY = "The caller cannot be checked just now, because the registry is not answering. Try again."
 _UNKNOWN = "The key is not known. Check that it is whole, and that it belongs to this gateway."
 _MISSING = "Send a Cachegate key or token, as `Authorization: Bearer KEY` or `x-api-key: KEY`."
 _GET_A_TOKEN = (
@@ -112,7 +121,7 @@ class Authenticator:
         self._issued: LRUCache[str, CachedRead[_KeyAndTeam | None]] = LRUCache(MAX_KEYS)
         # Apart from the real keys, so that a flood of made-up ones cannot push those out.
         self._unverified: LRUCache[str, CachedRead[_KeyAndTeam | None]] = LRUCache(MAX_KEYS)
-        self._identities = CachedRead(self._read_identities, clock)
+        self._identities = self._cached(self._read_identities)
         self._teams: dict[str, CachedRead[Team]] = {}
         self._verifier: TokenVerifier | None = None
 
@@ -150,7 +159,7 @@ class Authenticator:
         with self._lock:
             entries = self._issued if digest in self._issued else self._unverified
             if digest not in entries:
-                entries[digest] = CachedRead(partial(self._read_key, digest, team), self._clock)
+                entries[digest] = self._cached(partial(self._read_key, digest, team))
             entry = entries[digest]
         if (found := entry.get(WAIT_SECONDS)) and entries is self._unverified:
             with self._lock:
@@ -171,7 +180,7 @@ class Authenticator:
         name = matched[0].team  # No subject matches two teams: `identities_put` refuses that.
         with self._lock:
             if name not in self._teams:
-                self._teams[name] = CachedRead(partial(self._read_team, name), self._clock)
+                self._teams[name] = self._cached(partial(self._read_team, name))
         return replace(
             _caller_in(self._teams[name].get(WAIT_SECONDS), matched[0].generation),
             subject=subject,
@@ -185,6 +194,9 @@ class Authenticator:
         with self._lock:
             self._verifier = self._verifier or TokenVerifier(self._clock, loopback=self._loopback_issuers)
             return self._verifier
+
+    def _cached(self, read: Callable[[], T]) -> CachedRead[T]:
+        return CachedRead(read, self._clock, FRESHNESS, _READ_FAILED, unavailable=_NO_REGISTRY)
 
     def _read_key(self, digest: str, name: str) -> _KeyAndTeam | None:
         wanted = [keys.item_key(digest), directory.team_key(name), directory.SWITCH]
@@ -210,7 +222,7 @@ class Authenticator:
                     directory.create_team(self._registry, Team(name), by="cachegate serve")
             return _with_fixed_key(_team(name, item, switch))
 
-        return CachedRead(read, self._clock, fallback=_with_fixed_key(Team(name)))
+        return CachedRead(read, self._clock, FRESHNESS, _READ_FAILED, default=_with_fixed_key(Team(name)))
 
 
 def _offered(headers: Mapping[str, str]) -> list[str]:

@@ -4,11 +4,10 @@ Keys are trusted for 15 minutes from when their fetch began, and fetched again i
 names an unknown key brings the fetch forward, but only once in 10 seconds, because anyone can make such a token.
 """
 
+import math
 import ssl
-import threading
-from collections.abc import Mapping
 from contextlib import suppress
-from functools import cache, partial
+from functools import cache
 from http import HTTPStatus
 from typing import Any, TypeVar
 
@@ -18,22 +17,18 @@ import urllib3
 from botocore.httpsession import ProxyConfiguration, get_cert_path
 from botocore.utils import get_environ_proxies
 
-from cachegate import logs
-from cachegate.background import Refresh
+from cachegate.background import CachedRead, Freshness, ReadFailed
 from cachegate.errors import Unauthenticated, Unavailable
 from cachegate.storage.table import Clock
 
 ALGORITHMS = ("RS256", "ES256", "ES384")
 MIN_RSA_BITS = 2048
-TRUSTED_FOR = 900
-REFRESH_AFTER = 300
-RETRY_AFTER = 2
+FRESHNESS = Freshness(refresh_after=300, stale_after=900, retry_after=2)
 UNKNOWN_KEY_INTERVAL = 10
 WAIT_SECONDS = 5.0
 MAX_DOCUMENT_BYTES = 2**20
 
 _TIMEOUT = urllib3.Timeout(connect=3, read=3)
-_FAILURE = "An issuer's keys could not be fetched"
 _T = TypeVar("_T")
 
 
@@ -46,70 +41,38 @@ class _KeySet(msgspec.Struct):
     keys: list[dict[str, Any]]
 
 
-class _FetchFailed(Exception):
-    """Its message is for the operator's log."""
-
-
 class Issuer:
     """Safe to share between threads. `url` and `jwks_uri` are an operator's, and never come from a token."""
 
     def __init__(self, url: str, jwks_uri: str | None, clock: Clock) -> None:
         self._url, self._jwks_uri, self._clock = url, jwks_uri, clock
-        self._lock = threading.Lock()
-        self._keys: Mapping[str | None, jwt.PyJWK] = {}
-        self._as_of = self._fetched_for_unknown_at = float("-inf")
-        self._latest: Refresh | None = None
-        self._latest_succeeded = False
+        self._unavailable = f"The token cannot be checked just now, because {url} is not answering. Try again."
+        failure = f"The keys of the issuer {url} could not be fetched"
+        self._keys = CachedRead(self._fetch_keys, clock, FRESHNESS, failure, unavailable=self._unavailable)
+        self._fetched_for_unknown_at = -math.inf
 
     def key(self, key_id: str | None) -> jwt.PyJWK:
         """The published key with this id. Only a call whose key is not cached waits for the issuer."""
-        with self._lock:
-            now = self._clock()
-            key = self._trusted(key_id, now)
-            self._refresh(now, unknown=key is None)
-            latest = self._latest
-        if key is None and latest:
-            latest.wait(WAIT_SECONDS)
-            with self._lock:
-                key = self._trusted(key_id, self._clock())
-        if key:
+        if key := self._keys.get(WAIT_SECONDS).get(key_id):
             return key
-        if not self._latest_succeeded or abs(self._clock() - self._as_of) >= TRUSTED_FOR:
-            raise Unavailable(f"The token cannot be checked just now, because {self._url} is not answering. Try again.")
+        if abs((now := self._clock()) - self._fetched_for_unknown_at) >= UNKNOWN_KEY_INTERVAL:
+            self._keys.refresh()
+            self._fetched_for_unknown_at = now
+        if not self._keys.wait(WAIT_SECONDS):
+            raise Unavailable(self._unavailable)
+        if key := self._keys.value.get(key_id):
+            return key
         raise Unauthenticated(f"The token is not signed with a key that {self._url} publishes.")
 
-    def _trusted(self, key_id: str | None, now: float) -> jwt.PyJWK | None:
-        return self._keys.get(key_id) if abs(now - self._as_of) < TRUSTED_FOR else None
-
-    def _refresh(self, now: float, *, unknown: bool) -> None:
-        """Starts a fetch if the keys are old or a token names an `unknown` one, unless one was tried too recently."""
-        if self._latest and self._latest.is_running(now):
-            return
-        if abs(now - self._as_of) >= REFRESH_AFTER:
-            if self._latest and abs(now - self._latest.began) < RETRY_AFTER:
-                return
-        elif unknown and abs(now - self._fetched_for_unknown_at) >= UNKNOWN_KEY_INTERVAL:
-            self._fetched_for_unknown_at = now
-        else:
-            return
-        self._latest_succeeded, self._latest = False, Refresh(partial(self._load, now), now, _FAILURE)
-
-    def _load(self, began: float) -> None:
-        try:
-            keys = _usable(_fetch(self._jwks_uri or self._discover(), _KeySet).keys)
-        except _FetchFailed as error:
-            logs.warning(_FAILURE, issuer=self._url, detail=str(error))
-            return
-        with self._lock:
-            if not began < self._as_of <= self._clock():  # A fetch that began later may have answered first.
-                self._keys, self._as_of, self._latest_succeeded = keys, began, True
+    def _fetch_keys(self) -> dict[str | None, jwt.PyJWK]:
+        return _usable(_fetch(self._jwks_uri or self._discover(), _KeySet).keys)
 
     def _discover(self) -> str:
         document = _fetch(f"{self._url.rstrip('/')}/.well-known/openid-configuration", _Discovery)
         if document.issuer != self._url:
-            raise _FetchFailed(f"Its discovery document is for another issuer, {document.issuer[:200]!r}.")
+            raise ReadFailed(f"Its discovery document is for another issuer, {document.issuer[:200]!r}.")
         if _origin(document.jwks_uri) != _origin(self._url):
-            raise _FetchFailed(
+            raise ReadFailed(
                 f"Its keys are on another host. To allow that, set jwks_uri = {document.jwks_uri[:200]!r}."
             )
         return document.jwks_uri
@@ -139,10 +102,10 @@ def _fetch(url: str, shape: type[_T]) -> _T:
     try:
         with _pool(url) as pool, pool.request("GET", url, redirect=False, preload_content=False) as response:
             if response.status != HTTPStatus.OK:
-                raise _FetchFailed(f"{url} answered {response.status}.")
+                raise ReadFailed(f"{url} answered {response.status}.")
             return msgspec.json.decode(response.read(MAX_DOCUMENT_BYTES), type=shape)
     except (urllib3.exceptions.HTTPError, msgspec.DecodeError) as error:
-        raise _FetchFailed(f"{url} could not be read: {error}") from error
+        raise ReadFailed(f"{url} could not be read: {error}") from error
 
 
 def _pool(url: str) -> urllib3.PoolManager:
