@@ -94,3 +94,23 @@ def test_novas_own_stream_is_whole_only_with_a_stop_reason():
 )
 def test_converse_counts_in_their_less_usual_places(usage, expected):
     assert whole(ConverseMeter(), usage={"inputTokens": 20, "outputTokens": 1} | usage).usage == expected
+
+
+CACHED = {"inputTokenCount": 9, "outputTokenCount": 4, "cacheReadInputTokenCount": 70, "cacheWriteInputTokenCount": 20}
+
+
+@pytest.mark.parametrize("own", [{}, {"cache_read_input_tokens": 0}, {"cache_read_input_tokens": 70}])
+def test_cache_counts_that_only_bedrocks_own_totals_have_are_booked(own):
+    usage, expected = counts(9, 4, **own), Usage(9, 70, 20, 0, 4)
+    stop = STOP | {"amazon-bedrock-invocationMetrics": CACHED}
+    assert streamed(MessagesMeter(), last_delta(**usage), stop).usage == expected
+    meter, kinds = MessagesMeter(), ("input", "output", "cache-read-input", "cache-write-input")
+    meter.read_headers(
+        {f"x-amzn-bedrock-{kind}-token-count": str(n) for kind, n in zip(kinds, CACHED.values(), strict=True)}
+    )
+    assert whole(meter, usage=usage).usage == expected
+
+
+def test_cache_counts_that_only_nova_gives_are_booked():
+    own = {"inputTokens": 9, "outputTokens": 4, "cacheReadInputTokenCount": 70}
+    assert streamed(InvokeMeter(), {"metadata": {"usage": own}} | METRICS).usage == Usage(9, 70, output=4)

@@ -14,6 +14,7 @@ LATENCY_HEADER = "x-amzn-bedrock-performanceconfig-latency"
 
 _MAX_TOKENS = 10**9
 _INVOCATION_METRICS = "amazon-bedrock-invocationMetrics"
+_MESSAGES_COUNTS = ("input_tokens", "output_tokens", "cache_read_input_tokens", "cache_creation_input_tokens")
 # The kinds of iteration that a reply's top-level counts cover. Any other kind is billed on top of them.
 _TOP_LEVEL_ITERATIONS = ("message", "fallback_message")
 _OTHER_MODELS_ITERATIONS = ("advisor_message", "fallback_message")
@@ -21,7 +22,7 @@ _OTHER_MODELS_ITERATIONS = ("advisor_message", "fallback_message")
 
 @dataclass
 class Meter:
-    """Reads one reply: `head`, then either `whole` or each `event`. The output is held only until it is hashed."""
+    """Reads one reply: its headers, then either `whole` or each `event`. The output is kept only until it is hashed."""
 
     iterations: list[Usage] = field(default_factory=list)
     """The counts of each time that the model ran: once, unless it compacted its context or used a server tool."""
@@ -51,7 +52,7 @@ class Meter:
         kinds = ("input", "output", "cache-read-input", "cache-write-input")
         counts = [headers.get(f"x-amzn-bedrock-{kind}-token-count") for kind in kinds]
         uncached, output, read, write = (int(count) if count and count.isdecimal() else None for count in counts)
-        self._set_usage(_usage(uncached, output or 0, read, write))
+        self._set_usage(usage_of(uncached, output or 0, read, write))
 
     def whole(self, reply: Any) -> None:
         raise NotImplementedError
@@ -117,7 +118,9 @@ class MessagesMeter(Meter):
     _counts: Json = field(default_factory=dict)
 
     def whole(self, reply: Any) -> None:
+        in_headers = self.usage
         self._add_counts(dig(reply, "usage"), final=True)
+        self._fill_in(in_headers)
         for block in _as_list(dig(reply, "content")):
             self._block(block)
 
@@ -135,8 +138,7 @@ class MessagesMeter(Meter):
             case "message_stop":
                 self.finished = self._stopped
                 self._add_counts(dig(event, "usage"), final=True)
-                if not self.iterations or self.iterations[-1].incomplete:
-                    self._set_usage(self._completed(_invocation_usage(event)))
+                self._fill_in(_invocation_usage(event))
 
     def _add_counts(self, counts: Any, *, final: bool) -> None:
         """A stream's counts are cumulative. A later event may give zero or null for one that it does not repeat."""
@@ -153,10 +155,16 @@ class MessagesMeter(Meter):
         self.tier = self.tier or counts.get("service_tier")
         self._set_tier(None, counts.get("speed") == "fast" and "fast")
 
-    def _completed(self, totals: Usage | None) -> Usage | None:
-        """Bedrock's own totals have no TTLs, so they only add the output to counts that are already known."""
-        known = _messages_usage(self._counts)
-        return replace(known, output=totals.output) if known and totals else totals
+    def _fill_in(self, totals: Usage | None) -> None:
+        """Bedrock's own totals have no TTLs, so they give only the counts that the model's own left out."""
+        if totals is None:
+            return
+        if not self.iterations or self.iterations[-1].incomplete:
+            self._counts["output_tokens"] = totals.output
+        elif self._counts.get("iterations"):  # The totals may then cover more than the top-level counts do.
+            return
+        counts = zip(_MESSAGES_COUNTS, (totals.input, totals.output, totals.read, totals.write), strict=True)
+        self._add_counts({name: count for name, count in counts if not self._counts.get(name)}, final=True)
 
     def _block(self, block: Any) -> None:
         self._add_output(dig(block, "text"), dig(block, "id") if dig(block, "type") == "tool_use" else None)
@@ -173,7 +181,9 @@ class InvokeMeter(Meter):
         if b'"messageStop"' in chunk or _INVOCATION_METRICS.encode() in chunk:
             event = loads(chunk)
             self._stopped = self._stopped or dig(event, "messageStop") is not None
-            self._set_usage(_invocation_usage(event))
+            # Nova has counts of its own, and either place may be the only one to have the cache's.
+            found = filter(None, (_invocation_usage(event), _converse_usage(dig(event, "metadata", "usage"))))
+            self._set_usage(max(found, key=lambda usage: usage.read + usage.write, default=None))
             # Nova's own events are those of Converse. Other models' have no common way to give a stop reason.
             self.finished = bool(dig(event, _INVOCATION_METRICS)) and (self._stopped or not dig(event, "metadata"))
 
@@ -192,22 +202,23 @@ def _converse_usage(usage: Any) -> Usage | None:
     )
     details = _as_list(dig(usage, "cacheDetails"))
     by_ttl = [(dig(detail, "ttl"), dig(detail, "inputTokens")) for detail in details]
-    return _usage(dig(usage, "inputTokens"), dig(usage, "outputTokens"), read, write, by_ttl, dig(usage, "totalTokens"))
+    return usage_of(
+        dig(usage, "inputTokens"), dig(usage, "outputTokens"), read, write, by_ttl, dig(usage, "totalTokens")
+    )
 
 
 def _messages_usage(usage: Any) -> Usage | None:
-    names = ("input_tokens", "output_tokens", "cache_read_input_tokens", "cache_creation_input_tokens")
-    uncached, output, read, write = (dig(usage, name) for name in names)
+    uncached, output, read, write = (dig(usage, name) for name in _MESSAGES_COUNTS)
     by_ttl = [(ttl, dig(usage, "cache_creation", f"ephemeral_{ttl}_input_tokens")) for ttl in ("5m", "1h")]
-    return _usage(uncached, output, read, write, by_ttl)
+    return usage_of(uncached, output, read, write, by_ttl)
 
 
 def _invocation_usage(event: Any) -> Usage | None:
     kinds = ("input", "output", "cacheReadInput", "cacheWriteInput")
-    return _usage(*(dig(event, _INVOCATION_METRICS, f"{kind}TokenCount") for kind in kinds))
+    return usage_of(*(dig(event, _INVOCATION_METRICS, f"{kind}TokenCount") for kind in kinds))
 
 
-def _usage(
+def usage_of(
     uncached: Any, output: Any, read: Any, write: Any, writes_by_ttl: Any = (), total: Any = None
 ) -> Usage | None:
     """None unless every count is a plausible number. The cache's counts are absent when there is nothing to report."""
