@@ -2,25 +2,28 @@
 
 import datetime
 import itertools
+import select
 import socket
 import ssl
 import threading
 import time
+from contextlib import suppress
 from types import SimpleNamespace
 
 import pytest
 from botocore import auth
 from botocore.awsrequest import AWSRequest
 from botocore.credentials import Credentials
-from urllib3 import Timeout
 
 from cachegate import aws, background
+from cachegate.local.emulator.transport import Connection
 from cachegate.local.tls import certificates
 from cachegate.storage import dynamodb_client
 from cachegate.storage.dynamodb import DynamoTable
 from cachegate.storage.dynamodb_client import DynamoClient
 from cachegate.storage.table import Add, Key, TableError
 from tests.bedrock.test_client import WHOLE, answering
+from tests.support.tables import clock  # noqa: F401
 
 ADDS = [Add(Key(name), {"n": 1}) for name in "abcd"]
 
@@ -37,8 +40,8 @@ def server(tls):
 
 
 @pytest.fixture
-def wall_clock(monkeypatch, clock):
-    fake = SimpleNamespace(time=clock, sleep=lambda _: None, strftime=time.strftime, gmtime=time.gmtime)
+def wall_clock(monkeypatch, clock):  # noqa: F811
+    fake = SimpleNamespace(**vars(time) | {"time": clock, "sleep": lambda _: None})
     for module in (aws, dynamodb_client):
         monkeypatch.setattr(module, "time", fake)
     return clock
@@ -63,12 +66,20 @@ def test_the_signature_is_botocores(monkeypatch, token, method, path, body, head
     keys = Credentials("id", "se/cret", token)
     with answering(WHOLE) as server:
         url = f"{server.url}/stage"
-        aws.AwsEndpoint("bedrock", url, "eu-west-1", keys, None, 0).send(method, path, body, headers, Timeout(20))
+        reply = aws.AwsEndpoint("bedrock", url, "eu-west-1", keys, None, 0).send(method, path, body, headers, 20, 20)
+        reply.receive(20)
         sent = server.seen[0].headers
     monkeypatch.setattr(auth, "get_current_datetime", lambda: datetime.datetime.fromisoformat(sent["x-amz-date"]))
     expected = AWSRequest(method, url + path, headers, body)
     auth.SigV4Auth(keys, "bedrock", "eu-west-1").add_auth(expected)
     assert (sent["authorization"], sent["x-amz-security-token"]) == (expected.headers["authorization"], token)
+
+
+@pytest.mark.parametrize("value", ["a\r\nx-forged: 1", "a\nb", "a\rb"])
+def test_a_header_cannot_start_another(server, tls, value):
+    endpoint = aws.AwsEndpoint("bedrock", server.url, "eu-west-1", Credentials("a", "b"), str(tls.authority), 0)
+    with pytest.raises(ValueError, match="line break"):
+        endpoint.send("POST", "/", b"", {"x-a": value}, 20, 20)
 
 
 def test_certificates_are_loaded_once_and_before_the_first_request(tmp_path, monkeypatch, wall_clock):
@@ -105,7 +116,7 @@ def test_an_instance_that_stays_busy_sends_its_writes_together(server, tls, monk
 
 @pytest.mark.parametrize("handshake", ["closed", "silent"])
 def test_an_add_whose_handshake_failed_is_known_not_to_have_landed(tls, monkeypatch, handshake):
-    monkeypatch.setattr(dynamodb_client, "_TIMEOUT", Timeout(0.05))
+    monkeypatch.setattr(dynamodb_client, "_CONNECT_SECONDS", 0.05)
     with socket.create_server(("127.0.0.1", 0)) as listener:
         if handshake == "closed":
             background.start(lambda: [listener.accept()[0].close() for _ in range(dynamodb_client.ATTEMPTS)])
@@ -148,3 +159,22 @@ def test_a_proxy_is_used_as_the_aws_sdk_would_use_it(server, tls, monkeypatch):
     assert (failure.value.unapplied, server.seen) == (ADDS[:1], [])
     monkeypatch.setenv("no_proxy", "127.0.0.1")
     assert table_at(server.url, tls).write(ADDS[:1]) == []
+
+
+@pytest.mark.parametrize("scheme", ["http", "https"])
+def test_requests_go_through_a_proxys_tunnel(server, tls, monkeypatch, scheme):
+    def tunnel(connection):
+        connection.send(b"HTTP/1.1 200 OK\r\n\r\n")
+        with socket.create_connection(server.server_address) as far, suppress(OSError):
+            ends = {far: connection.connection, connection.connection: far}
+            while data := (ready := select.select(list(ends), [], [])[0][0]).recv(65536):
+                ends[ready].sendall(data)
+        connection.close_connection = True
+
+    monkeypatch.setattr(Connection, "do_CONNECT", tunnel, raising=False)
+    with answering(b"", tls=tls if scheme == "https" else None) as proxy:
+        monkeypatch.setenv("https_proxy", proxy.url)
+        monkeypatch.setenv("no_proxy", "elsewhere")
+        table = table_at(server.url, tls)
+        assert table.write(ADDS[:1]) == table.write(ADDS[:1]) == []
+        assert (len(server.seen), len(set(server.seen)), len(proxy.connections)) == (2, 1, 1)

@@ -5,6 +5,7 @@ import ssl
 import threading
 import time
 from contextlib import contextmanager
+from types import SimpleNamespace
 
 import pytest
 from botocore.credentials import Credentials
@@ -76,23 +77,37 @@ def test_a_reply_that_is_late_is_a_timeout(reply, seconds):
 
 @pytest.mark.parametrize("reply", [WHOLE[:-1], CLOSING[:-1]], ids=str)
 def test_each_read_gets_only_the_time_that_is_left(reply, monkeypatch):
+    """The call has 200 seconds, and all but a moment of them have passed when the body stalls."""
     with answering(reply) as server:
-        response = call(client(server.url), seconds=200)
-        monkeypatch.setattr("cachegate.bedrock.client._TimeLimit.next_wait", lambda _: 0.05)
         began = time.monotonic()
+        response = client(server.url).invoke("any", "converse", b"{}", {}, began + 200)
+        monkeypatch.setattr("cachegate.bedrock.client.time", SimpleNamespace(monotonic=lambda: began + 199.95))
         with pytest.raises(CallError) as failure:
             response.read()
     assert (failure.value.status, time.monotonic() - began < 100) == (408, True)
 
 
-def test_the_rest_of_one_reply_never_reaches_the_next_call():
-    with answering(CHUNKED) as server:
+@pytest.mark.parametrize("first", [CHUNKED[:-11], WHOLE + WHOLE.replace(b"{}", b"[]")], ids=["unread", "doubled"])
+def test_the_rest_of_one_reply_never_reaches_the_next_call(first):
+    with answering(first) as server:
         bedrock = client(server.url)
-        chunks = call(bedrock).chunks()
-        assert next(chunks) == b"{"
-        chunks.close()
-        assert call(bedrock).read() == b"{}"
+        for _ in range(2):
+            chunks = call(bedrock).chunks()
+            assert next(chunks) in (b"{", b"{}")
+            chunks.close()
         assert len(set(server.seen)) == 2
+
+
+def test_an_interim_reply_is_passed_over():
+    with answering(b"HTTP/1.1 100 Continue\r\n\r\n" + WHOLE) as server:
+        response = call(client(server.url))
+        assert (response.status, response.read()) == (200, b"{}")
+
+
+def test_a_new_connection_that_is_dropped_is_not_tried_again_and_may_have_been_billed():
+    with answering(b"", hang_up=True) as server, pytest.raises(CallError) as failure:
+        call(client(server.url))
+    assert (failure.value.status, failure.value.unknown_attempts, len(server.seen)) == (503, 1, 1)
 
 
 @pytest.mark.parametrize("cause", ["closed", "old"])

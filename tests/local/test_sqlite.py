@@ -7,6 +7,7 @@ import pytest
 
 from cachegate.local.sqlite import open_tables
 from cachegate.storage.table import Key, Put, TableError
+from tests.support.tables import FakeClock
 
 COUNT = """
 import pathlib, sys
@@ -25,7 +26,8 @@ def test_processes_that_start_together_share_one_folder(tmp_path):
     assert open_tables(folder).activity.get([Key("shared")]) == {Key("shared"): {"n": 1200}}
 
 
-def test_expired_rows_are_purged_as_others_are_written(tmp_path, clock):
+def test_expired_rows_are_purged_as_others_are_written(tmp_path):
+    clock = FakeClock()
     table = open_tables(tmp_path, clock).activity
     for second in range(500):
         table.write([Put(Key(f"{second}-{n}"), {}, int(clock()) + 10) for n in range(10)])

@@ -66,11 +66,10 @@ def test_a_backlog_of_writes_loses_none_and_holds_up_no_read(slow):
 
 def test_counts_that_await_a_retry_are_sent_when_lambda_ends_the_instance(gateway, monkeypatch):  # noqa: F811
     activity = gateway.services.activity
+    monkeypatch.setattr(background_table, "_CATCH_UP_SECONDS", 600)
 
-    def throttle(writes):
-        error = TableError("Throttled.")
-        error.unapplied = writes
-        raise error
+    def throttle(writes, wait):
+        raise TableError.before("Throttled.", writes)
 
     with monkeypatch.context() as patch:
         patch.setattr(activity.table, "write", throttle)

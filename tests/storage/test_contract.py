@@ -133,3 +133,11 @@ def test_a_race_has_one_winner(table):
         won = list(pool.map(claim, range(16)))
     assert won.count(True) == 1
     assert table.get([A])[A] == {"owner": won.index(True)}
+
+
+def test_an_add_can_remove_attributes_and_returns_its_item(tables, clock):
+    table, key, soon = tables.activity, Key("leases"), int(clock()) + 10
+    assert table.add(Add(key, {"a": 5, "b": 1}, {"v": 1}, soon), ["absent"]) == {"a": 5, "b": 1, "v": 1}
+    assert table.add(Add(key, {"a": -7}), ["b"]) == table.get([key])[key] == {"a": -2, "v": 1}
+    clock.advance(10)
+    assert table.add(Add(key, {"c": 1}), ["a"]) == table.get([key])[key] == {"c": 1}

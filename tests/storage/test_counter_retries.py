@@ -16,5 +16,5 @@ def test_they_are_bounded_and_retried_a_few_at_a_time(monkeypatch):
     monkeypatch.setattr(counter_retries, "_EVERY_SECONDS", 3600)
     queue = CounterRetryQueue()
     queue.put(Add(Key(str(number)), {"n": 1}) for number in range(counter_retries.MAX_ITEMS + 1))
-    assert [len(part) for part in (queue.take_batch(), queue.take_batch())] == [4, 0]
-    assert len(queue.take_all()) == counter_retries.MAX_ITEMS - 4
+    assert [len(part) for part in (queue.take_batch(), queue.take_batch())] == [16, 0]
+    assert len(queue.take_all()) == counter_retries.MAX_ITEMS - 16

@@ -1,13 +1,12 @@
 """What only DynamoDB does: throttling, partial batches and lost replies."""
 
-import threading
 import uuid
 
 import boto3
 import pytest
 from botocore.validate import validate_parameters
-from urllib3.exceptions import NewConnectionError, ProtocolError, ReadTimeoutError
 
+from cachegate.aws import ConnectFailed
 from cachegate.storage.dynamodb import DynamoTable, open_tables
 from cachegate.storage.dynamodb_client import ATTEMPTS
 from cachegate.storage.table import Add, Key, Put, TableError
@@ -60,6 +59,7 @@ def test_tables_are_made_once_with_their_expiry(moto_url):
 def test_requests_fit_the_service_model_and_reads_are_consistent(rig):
     rig.table.write([Put(A, {"b": b"x"}, 1), Put(B, {}, expect={"n": None}), Add(Key("c"), {"n": 1}, {"s": "x"}, 1)])
     rig.table.transact([Put(A, {}, expect={"n": 1})])
+    rig.table.add(Add(A, {"n": 1}), ["b"])
     rig.table.get([A])
     rig.table.query("a", "-", after="-", limit=1)
     service = boto3.client("dynamodb").meta.service_model
@@ -76,13 +76,7 @@ def test_a_query_cut_short_by_its_size_asks_only_for_the_rest(rig):
     assert second["Limit"] == first["Limit"] - (int(second["ExclusiveStartKey"]["sk"]["S"]) + 1)
 
 
-def test_a_write_is_one_parallel_round(rig):
-    all_in_flight = threading.Barrier(4, timeout=10)
-
-    def meet():
-        all_in_flight.wait()
-
-    rig.faults = {"UpdateItem": [meet, meet], "PutItem": [meet], "BatchWriteItem": [meet]}
+def test_plain_puts_share_a_request(rig):
     rig.sent.clear()
     puts = [Put(Key(str(n)), {}) for n in range(10)]
     assert rig.table.write([*puts, Add(A, {"n": 1}), Add(B, {"n": 1}), Put(Key("c"), {}, expect={"n": None})]) == []
@@ -91,7 +85,7 @@ def test_a_write_is_one_parallel_round(rig):
 
 @pytest.mark.parametrize(
     "fault",
-    [ReadTimeoutError(None, "", ""), ProtocolError(), error(500, "InternalServerError")],
+    [TimeoutError(), ConnectionError(), error(500, "InternalServerError")],
 )
 def test_only_what_is_harmless_to_repeat_is_sent_again_after_a_lost_reply(rig, fault):
     rig.faults = {name: [fault] for name in ("UpdateItem", "PutItem", "BatchWriteItem", "BatchGetItem")}
@@ -103,7 +97,7 @@ def test_only_what_is_harmless_to_repeat_is_sent_again_after_a_lost_reply(rig, f
 
 def test_an_add_that_surely_was_not_applied_is_sent_again(rig):
     throttle = error(400, "ProvisionedThroughputExceededException")
-    rig.faults = {"UpdateItem": [throttle, NewConnectionError(None, "")]}
+    rig.faults = {"UpdateItem": [throttle, ConnectFailed()]}
     rig.table.write([Add(A, {"n": 1})])
     rig.faults = {"UpdateItem": [throttle] * ATTEMPTS}
     with pytest.raises(TableError, match="ProvisionedThroughputExceeded"):
@@ -136,9 +130,21 @@ def test_an_add_is_handed_back_if_it_had_no_effect_and_may_succeed_later(rig, fa
     assert (failure.value.unapplied, len(rig.bodies("UpdateItem"))) == ([Add(A, {"n": 1})] * kept, 1)
 
 
+@pytest.mark.parametrize("fault", [TimeoutError(), error(500, "InternalServerError")])
+def test_an_add_that_may_have_landed_is_replaced_by_its_doubt_until_that_lands(rig, fault):
+    pending = [Add(A, {"n": 1}, {"v": 1}, if_in_doubt={"unknown": 1})]
+    rig.faults = {"UpdateItem": [fault, fault]}
+    for _ in range(2):
+        with pytest.raises(TableError) as failure:
+            rig.table.write(pending)
+        pending = failure.value.unapplied
+    rig.table.write(pending)
+    assert rig.table.get([A]) == {A: {"unknown": 1, "v": 1}}
+
+
 def test_a_transaction_is_repeated_under_one_token(rig):
     conflict = error(400, "TransactionCanceledException", CancellationReasons=[{"Code": "TransactionConflict"}])
-    rig.faults = {"TransactWriteItems": [conflict, ReadTimeoutError(None, "", "")]}
+    rig.faults = {"TransactWriteItems": [conflict, TimeoutError()]}
     assert rig.table.transact([Put(A, {"n": 1}, expect={"n": None})])
     first, second, third = (body["ClientRequestToken"] for body in rig.bodies("TransactWriteItems"))
     assert first == second == third

@@ -91,7 +91,11 @@ def client_for(url):
 
 
 def dynamodb_reply(status, body):
-    return SimpleNamespace(status=status, read=lambda: json.dumps(body).encode())
+    return _whole_reply(status, json.dumps(body).encode())
+
+
+def _whole_reply(status, body):
+    return SimpleNamespace(status=status, complete=True, take_body=lambda: body, close=lambda: None)
 
 
 def dynamodb_error(status, code, **fields):
@@ -101,17 +105,17 @@ def dynamodb_error(status, code, **fields):
 def moto_client(intercept=lambda operation, request: None):
     """A DynamoClient whose requests go to moto in this process, and never to a socket.
 
-    `intercept` sees each request first, and may raise one of urllib3's errors or answer in moto's place.
+    `intercept` sees each request first, and may raise an OSError, as AwsEndpoint does, or answer in moto's place.
     """
     from werkzeug.test import Client
 
     from cachegate.storage.dynamodb_client import DynamoClient
 
-    def send(method, path, body, headers, timeout):
+    def send(method, path, body, headers, *seconds):
         if (response := intercept(headers["x-amz-target"].split(".")[1], json.loads(body))) is not None:
             return response
         reply = Client(_dynamodb_app()).post(path, data=body, headers=headers)
-        return SimpleNamespace(status=reply.status_code, read=lambda: reply.data)
+        return _whole_reply(reply.status_code, reply.data)
 
     return DynamoClient(SimpleNamespace(send=send))
 

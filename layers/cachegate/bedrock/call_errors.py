@@ -20,6 +20,7 @@ _STATUSES = {
     "ServiceUnavailableException": 503,
 }
 _TYPES = {status: name for name, status in _STATUSES.items()} | {401: "AccessDeniedException"}
+_MODEL_MAY_HAVE_RUN = (408, 424, 504)
 _ABOUT_OUR_CREDENTIALS = re.compile(
     "Signature|ExpiredToken|UnrecognizedClient|InvalidClientToken|MissingAuthentication"
 )
@@ -36,6 +37,8 @@ class CallError(Exception):
     """Whatever else Bedrock's error body held."""
     recorded_as: str | None = None
     """Its name in the call's record, where `type` would pass it off as Bedrock's."""
+    unknown_attempts: int = 0
+    """How many of the attempts that ended in it may have been billed."""
 
     @classmethod
     def of_status(cls, status: int, message: str) -> Self:
@@ -62,6 +65,8 @@ class CallError(Exception):
             # Relayed, it would seem to be about the caller's key, and AWS's words can quote our session token.
             logs.warning("Bedrock refused the gateway's own AWS credentials", error=failure.type)
             return cls.of_status(500, f"Bedrock refused the gateway's own AWS credentials ({failure.type}).")
+        # A 5xx that Bedrock did not name is a proxy's, behind which the model may have run.
+        failure.unknown_attempts = int(status in _MODEL_MAY_HAVE_RUN or (status >= 500 and not named))
         failure.headers = {name: value for name, value in headers.items() if name == "retry-after"}
         return failure
 
@@ -76,7 +81,8 @@ class CallError(Exception):
         with suppress(errors.Invalid):
             if isinstance(fields := loads(body), dict):
                 self.fields = fields
-                self.message = str(fields.get("message") or fields.get("Message") or self.message)
+                inner = fields["error"] if isinstance(fields.get("error"), dict) else fields  # As OpenAI's routes do.
+                self.message = str(inner.get("message") or inner.get("Message") or self.message)
 
 
 class NotSent(CallError):

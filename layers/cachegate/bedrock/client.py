@@ -1,20 +1,18 @@
 """Signed HTTP to Bedrock. Bodies go as they are, so fields that botocore has never heard of pass through.
 
-Only a dead connection is retried: the caller's SDK retries already, and a call that is sent twice is billed twice.
+Only a reused connection that turns out dead is retried: the caller's SDK retries already, and a call that is sent twice
+may be billed twice.
 """
 
 import time
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
-from ssl import SSLEOFError
 from typing import NamedTuple
 from urllib.parse import quote
 
 from botocore.credentials import Credentials
-from urllib3 import BaseHTTPResponse, Timeout
-from urllib3.exceptions import ConnectTimeoutError, HTTPError, ReadTimeoutError
 
-from cachegate.aws import AwsEndpoint, set_read_timeout
+from cachegate.aws import AwsEndpoint, AwsReply, ConnectFailed
 from cachegate.bedrock.call_errors import CallError, NotSent
 
 SILENCE_SECONDS = 285.0
@@ -23,8 +21,7 @@ CONNECT_SECONDS = 5
 IDLE_SECONDS = 240
 """NAT gateways and VPC endpoints forget a connection after 350 idle seconds, and tell neither end."""
 STALE_SECONDS = 1
-"""A connection that closes this soon, with no reply, had been closed before it was used."""
-_CHUNK_BYTES = 64 * 1024
+"""A reused connection that closes this soon, with no reply, had probably been closed before it was used."""
 
 
 @dataclass(frozen=True)
@@ -43,34 +40,38 @@ class _TimeLimit(NamedTuple):
     def next_wait(self) -> float:
         """The seconds that the next step may take."""
         if (left := self.deadline - time.monotonic()) <= 0:
-            raise CallError.of_status(408, self.message)
+            raise TimeoutError
         return min(self.silence, left)
 
-    def error_for(self, error: HTTPError) -> CallError:
-        if isinstance(error, ReadTimeoutError) or time.monotonic() >= self.deadline:
-            return CallError.of_status(408, self.message)
-        kind = NotSent if isinstance(error, ConnectTimeoutError) else CallError
-        return kind.of_status(503, "The gateway's connection to Bedrock failed before the reply was complete.")
+    def error_for(self, error: OSError, unknown_attempts: int = 0) -> CallError:
+        failure = CallError.of_status(408, self.message)
+        if not isinstance(error, TimeoutError) and time.monotonic() < self.deadline:
+            kind = NotSent if isinstance(error, ConnectFailed) else CallError
+            failure = kind.of_status(503, "The gateway's connection to Bedrock failed before the reply was complete.")
+        failure.unknown_attempts = unknown_attempts
+        return failure
 
 
 class BedrockResponse:
-    def __init__(self, response: BaseHTTPResponse, limit: _TimeLimit) -> None:
-        self._response, self._limit = response, limit
-        self.status = response.status
-        self.headers = {name.lower(): value for name, value in response.headers.items()}
+    def __init__(self, reply: AwsReply, limit: _TimeLimit, unknown_attempts: int) -> None:
+        self._reply, self._limit = reply, limit
+        self.status, self.headers = reply.status, reply.headers
+        self.unknown_attempts = unknown_attempts
+        """How many times the request was sent before, with no reply."""
 
     def chunks(self) -> Iterator[bytes]:
         """The body, as soon as each part of it arrives. Raises CallError if it is cut or late."""
-        # At the end of the body, the response gives its connection back to the pool.
         try:
-            while self._response.connection:
-                set_read_timeout(self._response, self._limit.next_wait())
-                if chunk := self._response.read1(_CHUNK_BYTES):
+            while True:
+                if chunk := self._reply.take_body():
                     yield chunk
-        except HTTPError as error:
+                if self._reply.complete:
+                    return
+                self._reply.receive(self._limit.next_wait())
+        except OSError as error:
             raise self._limit.error_for(error) from error
         finally:
-            self._response.close()
+            self._reply.close()
 
     def read(self) -> bytes:
         return b"".join(self.chunks())
@@ -94,6 +95,10 @@ class BedrockClient:
         path = f"/model/{quote(model_id, safe='')}/{operation}"
         return self._send(self._runtime, "POST", path, body, {"content-type": "application/json", **headers}, deadline)
 
+    def responses(self, body: bytes, headers: Mapping[str, str], deadline: float) -> BedrockResponse:
+        headers = {"content-type": "application/json", **headers}
+        return self._send(self._runtime, "POST", "/openai/v1/responses", body, headers, deadline)
+
     def apply_guardrail(self, identifier: str, version: str, body: bytes, deadline: float) -> BedrockResponse:
         path = f"/guardrail/{quote(identifier, safe='')}/version/{quote(version, safe='')}/apply"
         return self._send(self._runtime, "POST", path, body, {"content-type": "application/json"}, deadline)
@@ -101,31 +106,34 @@ class BedrockClient:
     def inference_profile(self, profile_id: str, deadline: float) -> BedrockResponse:
         return self._send(self._control, "GET", f"/inference-profiles/{quote(profile_id, safe='')}", b"", {}, deadline)
 
+    def data_retention(self, deadline: float) -> BedrockResponse:
+        return self._send(self._control, "GET", "/data-retention", b"", {}, deadline)
+
     def _send(
         self, endpoint: AwsEndpoint, method: str, path: str, body: bytes, headers: Mapping[str, str], deadline: float
     ) -> BedrockResponse:
         limit = _TimeLimit(deadline, self.silence, _timeout_message(path.rpartition("/")[2]))
-
-        def attempt() -> BedrockResponse:
-            timeout = Timeout(total=limit.next_wait(), connect=CONNECT_SECONDS)
-            return BedrockResponse(endpoint.send(method, path, body, headers, timeout), limit)
-
-        sent = time.monotonic()
-        try:
+        began, sent = time.monotonic(), 0
+        while True:
+            reply = None
             try:
-                return attempt()
-            except HTTPError as error:
-                hung_up = isinstance(error.__cause__ or error.args[-1], ConnectionError | SSLEOFError)
-                if not hung_up or time.monotonic() - sent >= STALE_SECONDS:
-                    raise
-            endpoint.drop_connections()  # The other idle ones have probably been closed too.
-            return attempt()
-        except HTTPError as error:
-            raise limit.error_for(error) from error
+                seconds = limit.next_wait()
+                sent += 1
+                reply = endpoint.send(method, path, body, headers, min(CONNECT_SECONDS, seconds), seconds)
+                while not reply.status:
+                    reply.receive(limit.next_wait())
+                return BedrockResponse(reply, limit, sent - 1)
+            except OSError as error:
+                if reply:
+                    reply.close()
+                stale = reply and reply.reused and not reply.began and time.monotonic() - began < STALE_SECONDS
+                if not stale or sent > 1 or isinstance(error, TimeoutError):
+                    raise limit.error_for(error, sent - isinstance(error, ConnectFailed)) from error
+                endpoint.drop_connections()  # The other idle ones have probably been closed too.
 
 
 def _timeout_message(operation: str) -> str:
     if operation.endswith("-stream"):
         return "Bedrock's stream stalled, or did not end in the time that the gateway has. Try again, or ask for less."
-    advice = "Stream the call, or ask for less." if operation in ("converse", "invoke") else "Try again."
+    advice = "Stream the call, or ask for less." if operation in ("converse", "invoke", "responses") else "Try again."
     return f"Bedrock did not answer in the time that the gateway has. {advice}"

@@ -38,10 +38,15 @@ class Upstream:
 
 class Upstreams:
     def __init__(
-        self, places: Sequence[tuple[BedrockClient, str | None]], gateway_region: str, roles: Roles | None = None
+        self,
+        places: Sequence[tuple[BedrockClient, str | None]],
+        gateway_region: str,
+        roles: Roles | None = None,
+        max_retention: str | None = None,
     ) -> None:
         """`places` has a client and any role for each, in order of preference. Without `roles`, roles are ignored."""
         self._gateway_region, self._roles = gateway_region, roles
+        self.max_retention = max_retention
         self.shared = self._named(places, None)
         by_team: LRUCache[Any, list[Upstream]] = LRUCache(_MAX_TEAM_ROLES)
         self._own = cached(by_team, lock=threading.Lock())(self._in_every_region)

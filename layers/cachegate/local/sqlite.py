@@ -4,9 +4,11 @@ import sqlite3
 import threading
 import time
 import weakref
-from collections.abc import Iterator, Sequence
-from contextlib import contextmanager, suppress
+from collections.abc import Callable, Collection, Sequence
+from contextlib import suppress
+from functools import partial
 from pathlib import Path
+from typing import TypeVar
 
 import msgspec
 
@@ -16,15 +18,19 @@ from cachegate.storage.table import (
     Item,
     Key,
     Put,
+    TableBusy,
     TableError,
     Tables,
     Write,
     check_key,
     check_transaction,
+    check_write,
     split_valid,
 )
 
 BUSY_SECONDS = 10
+"""How long to wait for another process's lock. SQLite's own wait would keep this process's readers waiting too."""
+_RETRY_SECONDS = 0.005
 
 _SCHEMA = """
 PRAGMA journal_mode = WAL;
@@ -41,7 +47,9 @@ _SET = (
     "INSERT INTO items VALUES (?, ?, ?, ?) ON CONFLICT DO UPDATE SET expires = excluded.expires, item = excluded.item"
 )
 _PURGE = "DELETE FROM items WHERE rowid IN (SELECT rowid FROM items WHERE expires <= ? LIMIT ?)"
+_EMPTY_THE_LOG = f"PRAGMA busy_timeout = {BUSY_SECONDS}000; PRAGMA wal_checkpoint(TRUNCATE); PRAGMA busy_timeout = 0"
 
+_T = TypeVar("_T")
 _encode = msgspec.msgpack.Encoder().encode
 _decode = msgspec.msgpack.Decoder(Item).decode
 
@@ -59,17 +67,16 @@ class SqliteTable:
         self._lock = threading.Lock()
         try:
             Path(path).parent.mkdir(mode=0o700, parents=True, exist_ok=True)
-            self._db = sqlite3.connect(path, timeout=BUSY_SECONDS, isolation_level=None, check_same_thread=False)
+            self._db = sqlite3.connect(path, timeout=0, isolation_level=None, check_same_thread=False)
             weakref.finalize(self, self._db.close).atexit = False  # Other threads may still be writing at exit.
-            self._prepare()
+            self._when_free(partial(self._db.executescript, _SCHEMA), BUSY_SECONDS)
         except (OSError, sqlite3.Error) as error:
             raise TableError(f"Cannot open {path}: {error}.") from error
 
     def get(self, keys: Sequence[Key]) -> dict[Key, Item | None]:
         for key in keys:
             check_key(key)
-        with self._transaction("DEFERRED") as now:
-            return {key: self._read(key, now)[0] for key in keys}
+        return self._transaction("DEFERRED", lambda now: {key: self._read(key, now)[0] for key in keys})
 
     def query(
         self,
@@ -90,59 +97,77 @@ class SqliteTable:
             f"SELECT sk, item FROM items WHERE pk = ? AND sk >= CAST(? AS TEXT) AND sk < CAST(? AS TEXT) AND {_LIVE} "
             f"ORDER BY sk {'DESC' if reverse else 'ASC'} LIMIT ?"
         )
-        with self._transaction("DEFERRED") as now:
-            rows = self._db.execute(select, (pk, low, high, now, -1 if limit is None else limit))
-            return [(Key(pk, sk), _decode(item)) for sk, item in rows]
+        bounds, most = (pk, low, high), -1 if limit is None else limit
+        rows = self._transaction("DEFERRED", lambda now: self._db.execute(select, (*bounds, now, most)).fetchall())
+        return [(Key(pk, sk), _decode(item)) for sk, item in rows]
 
-    def write(self, writes: Sequence[Write]) -> list[Put]:
+    def write(self, writes: Sequence[Write], *, wait: bool = True) -> list[Put]:
         valid, errors = split_valid(writes)
-        failed = []
-        with self._transaction("IMMEDIATE") as now:
-            for write in valid:
-                if isinstance(write, Add):
-                    self._add(write, now)
-                elif self._holds(write, now):
-                    self._store(write.key, write.item, write.expires)
-                else:
-                    failed.append(write)
-            # Rows go faster than they come, and no one call pays for a backlog.
-            self._db.execute(_PURGE, (now, 2 * len(valid)))
+        try:
+            failed = self._transaction("IMMEDIATE", partial(self._write, valid), BUSY_SECONDS if wait else 0)
+        except TableError as error:
+            if _is_busy(error.__cause__) and not wait:
+                raise TableBusy(str(error)) from error
+            raise TableError.before(str(error), valid) from error.__cause__  # The transaction was rolled back.
         if errors:
             raise errors[0]
         return failed
 
+    def add(self, add: Add, remove: Collection[str] = ()) -> Item:
+        check_write(add)
+        return self._transaction("IMMEDIATE", lambda now: self._add(add, now, remove))
+
     def transact(self, puts: Sequence[Put]) -> bool:
+        def apply(now: float) -> bool:
+            if applies := all(self._matches(put, now) for put in puts):
+                for put in puts:
+                    self._store(put.key, put.item, put.expires)
+            return applies
+
         check_transaction(puts)
-        with self._transaction("IMMEDIATE") as now:
-            if not all(self._holds(put, now) for put in puts):
-                return False
-            for put in puts:
-                self._store(put.key, put.item, put.expires)
+        if not self._transaction("IMMEDIATE", apply):
+            return False
         # Text that was purged would live on in the write-ahead log. Only the registry has transactions, and rarely.
         with self._lock, suppress(sqlite3.OperationalError):
-            self._db.execute("PRAGMA wal_checkpoint(TRUNCATE)")
+            self._db.executescript(_EMPTY_THE_LOG)
         return True
 
-    def _prepare(self) -> None:
-        """SQLite does not wait for a lock while it switches to WAL, so processes that start together retry."""
-        deadline = time.monotonic() + BUSY_SECONDS
-        while True:
-            try:
-                self._db.executescript(_SCHEMA)
-                return
-            except sqlite3.OperationalError as error:
-                if not error.sqlite_errorname.startswith("SQLITE_BUSY") or time.monotonic() > deadline:
-                    raise
-                time.sleep(0.01)
+    def _transaction(self, mode: str, work: Callable[[float], _T], seconds: float = BUSY_SECONDS) -> _T:
+        """`work` is given the time."""
 
-    @contextmanager
-    def _transaction(self, mode: str) -> Iterator[float]:
-        try:
-            with self._lock, self._db:
+        def attempt() -> _T:
+            with self._db:
                 self._db.execute(f"BEGIN {mode}")
-                yield self._clock()
+                return work(self._clock())
+
+        try:
+            return self._when_free(attempt, seconds)
         except (sqlite3.Error, OverflowError) as error:
             raise TableError(f"SQLite failed: {error}.") from error
+
+    def _when_free(self, attempt: Callable[[], _T], seconds: float) -> _T:
+        deadline = time.monotonic() + seconds
+        while True:
+            try:
+                with self._lock:
+                    return attempt()
+            except sqlite3.OperationalError as error:
+                if not _is_busy(error) or time.monotonic() >= deadline:
+                    raise
+            time.sleep(_RETRY_SECONDS)
+
+    def _write(self, writes: list[Write], now: float) -> list[Put]:
+        failed = []
+        for write in writes:
+            if isinstance(write, Add):
+                self._add(write, now)
+            elif self._matches(write, now):
+                self._store(write.key, write.item, write.expires)
+            else:
+                failed.append(write)
+        # Rows go faster than they come, and no one call pays for a backlog.
+        self._db.execute(_PURGE, (now, 2 * len(writes)))
+        return failed
 
     def _read(self, key: Key, now: float) -> tuple[Item | None, int | None]:
         row = self._db.execute(_GET, (*key, now)).fetchone()
@@ -151,15 +176,22 @@ class SqliteTable:
     def _store(self, key: Key, item: Item, expires: int | None) -> None:
         self._db.execute(_SET, (*key, expires, _encode(item)))
 
-    def _holds(self, put: Put, now: float) -> bool:
+    def _matches(self, put: Put, now: float) -> bool:
         if not put.expect:
             return True
         item = self._read(put.key, now)[0] or {}
         return all(item.get(name) == value for name, value in put.expect.items())
 
-    def _add(self, add: Add, now: float) -> None:
+    def _add(self, add: Add, now: float, remove: Collection[str] = ()) -> Item:
         found, expires = self._read(add.key, now)
         item = (found or {}) | add.fixed
         for name, count in add.counts.items():
             item[name] = item.get(name, 0) + count
+        for name in remove:
+            item.pop(name, None)
         self._store(add.key, item, expires if add.expires is None else add.expires)
+        return item
+
+
+def _is_busy(error: BaseException | None) -> bool:
+    return getattr(error, "sqlite_errorname", "").startswith("SQLITE_BUSY")

@@ -1,14 +1,15 @@
 """Bounds how long a model call waits for the activity table."""
 
+import threading
 import time
 from collections.abc import Callable, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor, wait
 from functools import partial
-from typing import TypeVar
+from typing import TypeVar, cast
 
 from cachegate import background, logs
 from cachegate.storage.counter_retries import CounterRetryQueue
-from cachegate.storage.table import Add, Item, Key, Put, Table, TableError, Write
+from cachegate.storage.table import Add, Item, Key, LocalTable, Put, Table, TableBusy, TableError, Write
 
 READ_SECONDS = 0.15
 CALL_SECONDS = 0.2
@@ -18,6 +19,7 @@ COUNTER_SECONDS = 1.0
 STALLED_SECONDS = 30
 """Once that longer wait has been in vain, calls are spared it for so long, or until a write succeeds in time."""
 
+_CATCH_UP_SECONDS = 3
 _MIN_READ_SECONDS = 0.1
 _MAX_WRITES = 10_000
 """Under way or queued. A call makes two or three."""
@@ -29,10 +31,10 @@ _T = TypeVar("_T")
 
 
 class BackgroundTable:
-    """Does a remote table's work in the background, so that a call can go on without it.
+    """Does a remote table's work in the background, and a locked local one's, so that a call can go on without it.
 
     A write that is no longer waited for still lands. On Lambda it does so when the instance next thaws.
-    Counter updates that the table did not apply go with a later call's.
+    Counter updates that the table did not apply go with a later call's, or by themselves if no call comes.
     """
 
     def __init__(self, table: Table, *, remote: bool) -> None:
@@ -41,6 +43,7 @@ class BackgroundTable:
         self._stalled_until = 0.0
         self._writing: set[Future[list[Put]]] = set()
         self._retries = CounterRetryQueue()
+        self._catching_up = threading.Lock()
         self._writers = ThreadPoolExecutor(_MAX_SENDING, "write")
 
     def read(self, keys: Sequence[Key]) -> Future[dict[Key, Item | None]]:
@@ -51,13 +54,15 @@ class BackgroundTable:
         """The future holds the puts whose condition failed."""
         if any(isinstance(write, Add) for write in writes):
             writes = [*writes, *self._retries.take_batch()]
+        if not self.remote:
+            future = _run_now(partial(self._write, writes, cast(LocalTable, self.table).write, wait=False))
+            if not isinstance(future.exception(), TableBusy):
+                return future
         if len(self._writing) >= _MAX_WRITES:
-            future = _run_now(partial(self._shed, writes))
-        else:
-            work = partial(self._write, writes)
-            future = background.start(work, self._writers) if self.remote else _run_now(work)
+            return _run_now(partial(self._write, writes, _shed))
+        future = background.start(partial(self._write, writes, self.table.write), self._writers)
         self._writing.add(future)
-        future.add_done_callback(self._written)
+        future.add_done_callback(self._writing.discard)
         return future
 
     def wait_for_counters(self, written: Future[list[Put]]) -> None:
@@ -75,21 +80,25 @@ class BackgroundTable:
         if pending := self._retries.take_all():
             wait([self.write(pending)], max(deadline - time.monotonic(), 0))
 
-    def _write(self, writes: Sequence[Write]) -> list[Put]:
+    def _write(self, writes: Sequence[Write], write: Callable[..., list[Put]], **how: bool) -> list[Put]:
         try:
-            return self.table.write(writes)
-        except TableError as error:
-            self._retries.put(error.unapplied)
+            return write(writes, **how)
+        except TableBusy:
+            raise
+        except Exception as error:
+            logs.failure("A write to the activity table failed", error)
+            self._retries.put(error.unapplied if isinstance(error, TableError) else ())
+            if self._retries and self._catching_up.acquire(blocking=False):
+                threading.Thread(target=self._catch_up, daemon=True).start()
             raise
 
-    def _shed(self, writes: Sequence[Write]) -> list[Put]:
-        self._retries.put(write for write in writes if isinstance(write, Add))
-        raise TableError("Too many writes are waiting.")
-
-    def _written(self, future: Future[list[Put]]) -> None:
-        self._writing.discard(future)
-        if error := future.exception():
-            logs.failure("A write to the activity table failed", error)
+    def _catch_up(self) -> None:
+        """For a server that has gone quiet. On Lambda nothing runs between calls, so there a call carries them."""
+        time.sleep(_CATCH_UP_SECONDS)
+        while self._retries:
+            if not (batch := self._retries.take_batch()) or self.write(batch).exception():
+                time.sleep(_CATCH_UP_SECONDS if batch else 1)
+        self._catching_up.release()
 
 
 class TimeBudget:
@@ -126,13 +135,18 @@ class TimeBudget:
 
     def write(self, writes: Sequence[Write]) -> Future[list[Put]]:
         """The future holds the puts whose condition failed. Counter updates are waited for longer than puts."""
-        if not self._table.remote:
-            return self._table.write(writes)
-        counted = self._table.write([write for write in writes if isinstance(write, Add)])
-        stored = self._table.write([write for write in writes if isinstance(write, Put)])
+        if self._table.remote:
+            counted = self._table.write([write for write in writes if isinstance(write, Add)])
+            stored = self._table.write([write for write in writes if isinstance(write, Put)])
+        else:
+            counted = stored = self._table.write(writes)
         wait([counted, stored], max(self._left, 0))
         self._table.wait_for_counters(counted)
         return stored
+
+
+def _shed(writes: Sequence[Write]) -> list[Put]:
+    raise TableError.before("Too many writes are waiting.", writes)
 
 
 def _run_now(work: Callable[[], _T]) -> Future[_T]:

@@ -2,8 +2,7 @@
 
 import threading
 import time
-from collections import Counter
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from dataclasses import replace
 from itertools import islice
 
@@ -11,7 +10,7 @@ from cachegate import logs
 from cachegate.storage.table import Add, Key
 
 MAX_ITEMS = 10_000
-_BATCH_SIZE, _EVERY_SECONDS = 4, 1
+_BATCH_SIZE, _EVERY_SECONDS = 16, 1
 
 
 class CounterRetryQueue:
@@ -22,13 +21,15 @@ class CounterRetryQueue:
         self._due = 0.0
         self._lock = threading.Lock()
 
+    def __len__(self) -> int:
+        return len(self._pending)
+
     def put(self, adds: Iterable[Add]) -> None:
         with self._lock:
             for add in adds:
                 if earlier := self._pending.get(add.key):
-                    counts = Counter(earlier.counts)
-                    counts.update(add.counts)  # `+` would drop a negative saving.
-                    self._pending[add.key] = replace(add, counts=counts)
+                    counts, doubts = _sum(earlier.counts, add.counts), _sum(earlier.if_in_doubt, add.if_in_doubt)
+                    self._pending[add.key] = replace(add, counts=counts, if_in_doubt=doubts)
                 elif len(self._pending) < MAX_ITEMS:
                     self._pending[add.key] = add
                 else:
@@ -46,3 +47,7 @@ class CounterRetryQueue:
         with self._lock:
             pending, self._pending = self._pending, {}
         return list(pending.values())
+
+
+def _sum(first: Mapping[str, int], second: Mapping[str, int]) -> dict[str, int]:
+    return {name: first.get(name, 0) + second.get(name, 0) for name in {**first, **second}}

@@ -7,12 +7,12 @@ import math
 import time
 import uuid
 from base64 import b64decode
-from collections.abc import Callable, Iterator, Mapping, Sequence
-from functools import partial
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
+from functools import lru_cache
+from itertools import zip_longest
 from typing import Any, TypeVar
 
-from cachegate import background
-from cachegate.storage.dynamodb_client import AttributeValue, DynamoClient, RequestFailed, attempts
+from cachegate.storage.dynamodb_client import AttributeValue, DynamoClient, Request, RequestFailed, attempts
 from cachegate.storage.table import (
     RESERVED,
     Add,
@@ -25,6 +25,7 @@ from cachegate.storage.table import (
     Write,
     check_key,
     check_transaction,
+    check_write,
     split_valid,
 )
 
@@ -85,8 +86,19 @@ class DynamoTable:
     def get(self, keys: Sequence[Key]) -> dict[Key, Item | None]:
         for key in keys:
             check_key(key)
-        jobs = [partial(self._get, batch) for batch in _batches(list(dict.fromkeys(keys)), _MAX_BATCH_GET)]
-        return {key: item for batch in background.run_all(jobs) for key, item in batch.items()}
+        found: dict[Key, Item | None] = {}
+        left = list(dict.fromkeys(keys))
+        for _ in attempts():
+            batches = _batches(left, _MAX_BATCH_GET)
+            wanted = ({self._name: {"Keys": list(map(_encode_key, keys)), "ConsistentRead": True}} for keys in batches)
+            replies = self._client.call_all([Request("BatchGetItem", {"RequestItems": each}) for each in wanted])
+            for batch, reply in zip(batches, map(self._unless_failed, replies), strict=True):
+                unread = {_key(key) for key in reply.get("UnprocessedKeys", {}).get(self._name, {}).get("Keys", ())}
+                found |= dict.fromkeys(key for key in batch if key not in unread)
+                found.update(self._live(reply["Responses"].get(self._name, ())))
+            if not (left := [key for key in left if key not in found]):
+                break
+        return found
 
     def query(
         self,
@@ -111,7 +123,7 @@ class DynamoTable:
         }
         # DynamoDB refuses to start outside the range, where the answer is all of it or none.
         if after and (after.startswith(prefix) if prefix else not below or after < below):
-            request["ExclusiveStartKey"] = _encode(Key(pk, after)._asdict())
+            request["ExclusiveStartKey"] = _encode_key(Key(pk, after))
         elif after is not None and (after <= prefix) == reverse:
             return []
         found: list[tuple[Key, Item]] = []
@@ -129,30 +141,44 @@ class DynamoTable:
 
     def write(self, writes: Sequence[Write]) -> list[Put]:
         valid, errors = split_valid(writes)
-        guarded = [write for write in valid if isinstance(write, Put) and write.expect]
+        single = [write for write in valid if isinstance(write, Add) or write.expect]
         plain = {write.key: write for write in valid if isinstance(write, Put) and not write.expect}
-        unapplied: list[Add] = []
-
-        def add(write: Add) -> bool:
+        batches = [
+            {self._name: [{"PutRequest": {"Item": _stored(put.key, put.item, put.expires)}} for put in batch]}
+            for batch in _batches(list(plain.values()), _MAX_BATCH_WRITE)
+        ]
+        requests = [*map(self._request, single), *(Request("BatchWriteItem", {"RequestItems": b}) for b in batches)]
+        refused: list[Put] = []
+        still_to_add: list[Add] = []
+        for write, result in zip_longest(single, self._client.call_all(requests)):
             try:
-                return self._add(write)
-            except RequestFailed as error:
-                if error.not_applied:
-                    unapplied.append(write)
-                raise
-
-        try:
-            held = background.run_all(
-                [partial(self._put_if, put) for put in guarded]
-                + [partial(add, write) for write in valid if isinstance(write, Add)]
-                + [partial(self._put_all, batch) for batch in _batches(list(plain.values()), _MAX_BATCH_WRITE)]
-            )
-        except TableError as error:
-            error.unapplied = unapplied
-            raise
+                reply = self._unless_failed(result)
+                if write is None:
+                    self._put_unprocessed(reply)
+                elif reply is None and isinstance(write, Add):
+                    self.add(write)  # Its item has expired.
+                elif reply is None and isinstance(write, Put):
+                    refused.append(write)
+            except TableError as error:
+                errors.insert(0, error)
+                if isinstance(write, Add) and isinstance(error, RequestFailed):
+                    still_to_add += [write] if error.not_applied else write.in_doubt()
         if errors:
+            errors[0].unapplied = still_to_add
             raise errors[0]
-        return [put for put, applied in zip(guarded, held, strict=False) if not applied]
+        return refused
+
+    def add(self, add: Add, remove: Collection[str] = ()) -> Item:
+        check_write(add)
+        update = self._update_request(add, remove) | {"ReturnValues": "ALL_NEW"}
+        fresh = _stored(add.key, {**add.fixed, **add.counts}, add.expires)
+        for _ in attempts():
+            if (reply := self._send("UpdateItem", once=True, **update)) is not None:
+                return _decode(reply.get("Attributes", {}))
+            # The item has expired but is still there. Start it afresh, unless another writer just did.
+            if self._apply("PutItem", once=True, TableName=self._name, Item=fresh, **self._condition(_EXPIRED, {}, {})):
+                return _decode(fresh)
+        raise TableError(f"An expired counter in {self._name} could not be started afresh.")
 
     def transact(self, puts: Sequence[Put]) -> bool:
         check_transaction(puts)
@@ -160,29 +186,26 @@ class DynamoTable:
         # The token makes DynamoDB apply the transaction once, however often it is sent.
         return not puts or self._apply("TransactWriteItems", TransactItems=items, ClientRequestToken=str(uuid.uuid4()))
 
-    def _get(self, keys: list[Key]) -> dict[Key, Item | None]:
-        found: dict[Key, Item | None] = {}
-        for _ in attempts():
-            wanted = {"Keys": [_encode(key._asdict()) for key in keys], "ConsistentRead": True}
-            reply = self._send("BatchGetItem", RequestItems={self._name: wanted})
-            left = {_key(key) for key in reply.get("UnprocessedKeys", {}).get(self._name, {}).get("Keys", ())}
-            found |= dict.fromkeys(key for key in keys if key not in left)
-            found.update(self._live(reply["Responses"].get(self._name, ())))
-            if not (keys := list(left)):
-                break
-        return found
+    def _request(self, write: Write) -> Request:
+        """Sent again after it had been applied, a put would fail its own condition, and an add would count twice."""
+        if isinstance(write, Put):
+            return Request("PutItem", self._put_request(write), once=True)
+        return Request("UpdateItem", self._update_request(write), once=True)
 
-    def _put_all(self, puts: list[Put]) -> bool:
-        left = {self._name: [{"PutRequest": {"Item": _stored(put.key, put.item, put.expires)}} for put in puts]}
-        for _ in attempts():
-            left = self._send("BatchWriteItem", RequestItems=left).get("UnprocessedItems", {})
-            if not left.get(self._name):
-                return True
-        raise TableError(f"DynamoDB left {len(left[self._name])} items of a batch unwritten in {self._name}.")
+    def _update_request(self, add: Add, remove: Collection[str] = ()) -> dict[str, Any]:
+        fixed = add.fixed if add.expires is None else add.fixed | {"expires": add.expires}
+        expression, names, placeholders = _update_expression(tuple(add.counts), tuple(fixed), tuple(remove))
+        values = dict(zip(placeholders, [*add.counts.values(), *fixed.values()], strict=True))
+        update = {"TableName": self._name, "Key": _encode_key(add.key), **self._condition(_LIVE, names, values)}
+        return update | {"UpdateExpression": expression} if expression else update
 
-    def _put_if(self, put: Put) -> bool:
-        # Sent again after it had been applied, it would fail its own condition.
-        return self._apply("PutItem", once=True, **self._put_request(put))
+    def _put_unprocessed(self, reply: dict[str, Any]) -> None:
+        for attempt in attempts():
+            if attempt:
+                reply = self._send("BatchWriteItem", RequestItems=reply["UnprocessedItems"])
+            if not (left := reply.get("UnprocessedItems", {}).get(self._name)):
+                return
+        raise TableError(f"DynamoDB left {len(left)} items of a batch unwritten in {self._name}.")
 
     def _put_request(self, put: Put) -> dict[str, Any]:
         request = {"TableName": self._name, "Item": _stored(put.key, put.item, put.expires)}
@@ -197,26 +220,6 @@ class DynamoTable:
         condition = " AND ".join(terms) + (f" AND ({_LIVE})" if values else f" OR {_EXPIRED}")
         return request | self._condition(condition, names, values)
 
-    def _add(self, add: Add) -> bool:
-        fixed = add.fixed | ({} if add.expires is None else {"expires": add.expires})
-        both = list(enumerate([*add.counts.items(), *fixed.items()]))
-        clauses = {
-            "ADD": [f"#a{n} :a{n}" for n, _ in both[: len(add.counts)]],
-            "SET": [f"#a{n} = :a{n}" for n, _ in both[len(add.counts) :]],
-        }
-        expression = " ".join(f"{verb} {', '.join(terms)}" for verb, terms in clauses.items() if terms)
-        names, values = {f"#a{n}": name for n, (name, _) in both}, {f":a{n}": value for n, (_, value) in both}
-        update = {"Key": _encode(add.key._asdict())} | ({"UpdateExpression": expression} if expression else {})
-        for _ in attempts():
-            live = self._condition(_LIVE, names, values)
-            if self._apply("UpdateItem", once=True, TableName=self._name, **update, **live):
-                return True
-            # The item has expired but is still there. Start it afresh, unless another writer just did.
-            fresh = _stored(add.key, {**add.fixed, **add.counts}, add.expires)
-            if self._apply("PutItem", once=True, TableName=self._name, Item=fresh, **self._condition(_EXPIRED, {}, {})):
-                return True
-        raise TableError(f"An expired counter in {self._name} could not be started afresh.")
-
     def _condition(self, expression: str, names: Mapping[str, str], values: Item) -> dict[str, Any]:
         return {
             "ConditionExpression": expression,
@@ -229,11 +232,13 @@ class DynamoTable:
         return self._send(operation, **request) is not None
 
     def _send(self, operation: str, *, once: bool = False, **request: Any) -> Any:
-        try:
-            return self._client.call(operation, request, once=once)
-        except RequestFailed as error:
-            error.args = (f"DynamoDB failed on the table {self._name}: {error}",)
-            raise
+        return self._unless_failed(*self._client.call_all([Request(operation, request, once)]))
+
+    def _unless_failed(self, result: Any) -> Any:
+        if isinstance(result, RequestFailed):
+            result.args = (f"DynamoDB failed on the table {self._name}: {result}",)
+            raise result
+        return result
 
     def _live(self, stored: Sequence[dict[str, Any]]) -> list[tuple[Key, Item]]:
         now = self._clock()
@@ -247,12 +252,31 @@ def _live_rows(queried: list[dict[str, AttributeValue]], now: float) -> Iterator
             yield Key(item.pop("pk"), item.pop("sk")), item
 
 
+@lru_cache(512)
+def _update_expression(
+    counters: tuple[str, ...], fixed: tuple[str, ...], removed: tuple[str, ...]
+) -> tuple[str, dict[str, str], list[str]]:
+    """With the names that it uses, and the placeholders of its values. Most updates have one of a few shapes."""
+    names, valued = {f"#a{n}": name for n, name in enumerate(counters + fixed + removed)}, range(len(counters + fixed))
+    clauses = {
+        "ADD": [f"#a{n} :a{n}" for n in valued[: len(counters)]],
+        "SET": [f"#a{n} = :a{n}" for n in valued[len(counters) :]],
+        "REMOVE": list(names)[len(valued) :],
+    }
+    expression = " ".join(f"{verb} {', '.join(terms)}" for verb, terms in clauses.items() if terms)
+    return expression, names, [f":a{n}" for n in valued]
+
+
 def _batches(values: list[T], size: int) -> list[list[T]]:
     return [values[start : start + size] for start in range(0, len(values), size)]
 
 
 def _stored(key: Key, item: Item, expires: int | None) -> dict[str, Any]:
-    return _encode(item | key._asdict() | ({} if expires is None else {"expires": expires}))
+    return _encode(item if expires is None else item | {"expires": expires}) | _encode_key(key)
+
+
+def _encode_key(key: Key) -> dict[str, Any]:
+    return {"pk": {"S": key.pk}, "sk": {"S": key.sk}}
 
 
 def _encode(item: Mapping[str, Any]) -> dict[str, Any]:

@@ -7,16 +7,14 @@ than the rest of the gateway does for the call (docs/measurements/speed.md).
 import random
 import threading
 import time
-from collections.abc import Iterator
-from contextlib import contextmanager, suppress
-from typing import Any, NotRequired, Self, TypedDict
+from collections.abc import Iterator, Sequence
+from contextlib import suppress
+from typing import Any, NamedTuple, NotRequired, Self, TypedDict
 
 import msgspec
 from botocore.exceptions import BotoCoreError, ClientError, NoCredentialsError
-from urllib3 import Timeout
-from urllib3.exceptions import ConnectTimeoutError, HTTPError, ProxyError
 
-from cachegate.aws import AwsEndpoint
+from cachegate.aws import AwsEndpoint, AwsReply, ConnectFailed
 from cachegate.jsontext import Json
 from cachegate.storage.table import TableError
 
@@ -26,9 +24,11 @@ IDLE_SECONDS = 55
 SHARED_REQUESTS = 16
 """About three calls' worth."""
 _TURN_SECONDS = 0.05
-_TIMEOUT = Timeout(connect=1, read=5)
+_CONNECT_SECONDS, _REPLY_SECONDS = 1, 5
+_AT_ONCE = 32
 _BACKOFF_SECONDS = 0.0125
 
+_CONTENT_TYPE = "application/x-amz-json-1.0"
 _CONDITION_FAILED = {"ConditionalCheckFailedException", "ConditionalCheckFailed"}
 _TRANSIENT = {
     "ProvisionedThroughputExceededException", "RequestLimitExceeded", "ThrottlingException",
@@ -54,6 +54,13 @@ class _QueryReply(TypedDict):
 
 
 _decode_query = msgspec.json.Decoder(_QueryReply, strict=False).decode  # Not strict, since numbers come as text.
+
+
+class Request(NamedTuple):
+    operation: str
+    fields: Json
+    once: bool = False
+    """It is sent again only if it surely had no effect."""
 
 
 class RequestFailed(TableError):
@@ -86,63 +93,77 @@ class DynamoClient:
         ca_bundle = session.get_config_variable("ca_bundle")
         return cls(AwsEndpoint("dynamodb", found.endpoint_url, found.region_name, credentials, ca_bundle, IDLE_SECONDS))
 
-    def call(self, operation: str, request: Json, *, once: bool = False) -> Any:
-        """The reply, or None if a condition failed. With `once`, only what was surely not applied is sent again."""
-        body = msgspec.json.encode(request)
+    def call_all(self, requests: Sequence[Request]) -> list[Any]:
+        """For each request its reply, None if a condition failed, or a RequestFailed. They are sent together."""
+        if len(requests) > _AT_ONCE:
+            batches = (requests[start : start + _AT_ONCE] for start in range(0, len(requests), _AT_ONCE))
+            return [result for batch in batches for result in self.call_all(batch)]
+        results: dict[int, Any] = {}
+        left = dict(enumerate(requests))
         for _ in attempts():
-            try:
-                return self._send(operation, body)
-            except RequestFailed as error:
-                failure = error
-                if not error.retry or (once and not error.not_applied):
-                    break
-        raise failure
+            sent = [self._send(request) for request in left.values()]
+            deadline = time.monotonic() + _REPLY_SECONDS
+            for (place, request), reply in zip(left.items(), sent, strict=True):
+                results[place] = reply if isinstance(reply, RequestFailed) else _result(request, reply, deadline)
+            if not (left := {place: each for place, each in left.items() if _is_sent_again(each, results[place])}):
+                break
+        return list(results.values())
 
-    def _send(self, operation: str, body: bytes) -> Json | None:
-        headers = {"content-type": "application/x-amz-json-1.0", "x-amz-target": f"DynamoDB_20120810.{operation}"}
-        try:
-            with self._sharing_a_connection():
-                response = self._endpoint.send("POST", "/", body, headers, _TIMEOUT)
-                text = response.read()
-            if response.status == 200:
-                return dict(_decode_query(text)) if operation == "Query" else _decode(text)
-        except (BotoCoreError, ClientError) as error:
-            raise RequestFailed(error, not_applied=True, retry=False) from error  # No credentials to sign with.
-        except (HTTPError, msgspec.DecodeError) as error:
-            unsent = isinstance(error, ConnectTimeoutError | ProxyError)
-            raise RequestFailed(error, not_applied=unsent, retry=True) from error
-
-        reply: Json = {}
-        with suppress(msgspec.DecodeError):
-            reply = _decode(text)
-        code = reply.get("__type", str(response.status)).rpartition("#")[2]
-        codes = {code, *(reason.get("Code") for reason in reply.get("CancellationReasons", ()))}
-        if codes & _CONDITION_FAILED:
-            return None
-        message = reply.get("message") or reply.get("Message", "")
-        transient, refused = bool(codes & _TRANSIENT), response.status < 500
-        raise RequestFailed(
-            ClientError({"Error": {"Code": code, "Message": message}}, operation),
-            not_applied=transient or (refused and code not in _MALFORMED),
-            retry=transient or not refused,
-            code=code,
-        )
-
-    @contextmanager
-    def _sharing_a_connection(self) -> Iterator[None]:
+    def _send(self, request: Request) -> AwsReply | RequestFailed:
         """After an idle spell, the first requests take turns, so that they need only one new connection.
 
         A TLS handshake takes the CPU of several requests. More connections pay only if calls keep coming.
         """
-        now = time.time()
+        now, body = time.time(), msgspec.json.encode(request.fields)
+        headers = {"content-type": _CONTENT_TYPE, "x-amz-target": f"DynamoDB_20120810.{request.operation}"}
         self._sent_since_idle = self._sent_since_idle + 1 if now - self._last_sent < IDLE_SECONDS else 1
         self._last_sent = now
         has_turn = self._sent_since_idle <= SHARED_REQUESTS and self._turn.acquire(timeout=_TURN_SECONDS)
         try:
-            yield
+            reply = self._endpoint.send("POST", "/", body, headers, _CONNECT_SECONDS, _REPLY_SECONDS)
+            with suppress(OSError):  # A failure shows again when the reply is read.
+                while has_turn and not reply.complete:
+                    reply.receive(_TURN_SECONDS)
+            return reply
+        except (BotoCoreError, ClientError) as error:
+            return RequestFailed(error, not_applied=True, retry=False)  # No credentials to sign with.
+        except OSError as error:
+            return RequestFailed(error, not_applied=isinstance(error, ConnectFailed), retry=True)
         finally:
             if has_turn:
                 self._turn.release()
+
+
+def _result(request: Request, reply: AwsReply, deadline: float) -> Json | RequestFailed | None:
+    try:
+        while not reply.complete:  # A reply that came while an earlier one was awaited is read, however late.
+            reply.receive(max(deadline - time.monotonic(), _TURN_SECONDS))
+        text = reply.take_body()
+        if reply.status == 200:
+            return dict(_decode_query(text)) if request.operation == "Query" else _decode(text)
+    except (OSError, msgspec.DecodeError) as error:
+        reply.close()
+        return RequestFailed(error, not_applied=False, retry=True)
+
+    fields: Json = {}
+    with suppress(msgspec.DecodeError):
+        fields = _decode(text)
+    code = fields.get("__type", str(reply.status)).rpartition("#")[2]
+    codes = {code, *(reason.get("Code") for reason in fields.get("CancellationReasons", ()))}
+    if codes & _CONDITION_FAILED:
+        return None
+    message = fields.get("message") or fields.get("Message", "")
+    transient, refused = bool(codes & _TRANSIENT), reply.status < 500
+    return RequestFailed(
+        ClientError({"Error": {"Code": code, "Message": message}}, request.operation),
+        not_applied=transient or (refused and code not in _MALFORMED),
+        retry=transient or not refused,
+        code=code,
+    )
+
+
+def _is_sent_again(request: Request, result: object) -> bool:
+    return isinstance(result, RequestFailed) and result.retry and (result.not_applied or not request.once)
 
 
 def attempts() -> Iterator[int]:

@@ -4,9 +4,9 @@ There are two tables. The registry (prompts, tool sets, teams, keys) is kept, an
 The activity table (memory, request records, usage) expires.
 """
 
-from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass, field
-from typing import Any, NamedTuple, Protocol
+from collections.abc import Callable, Collection, Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from typing import Any, NamedTuple, Protocol, Self
 
 Clock = Callable[[], float]
 """Seconds since the epoch."""
@@ -54,6 +54,11 @@ class Add:
     counts: Mapping[str, int]
     fixed: Item = field(default_factory=dict)
     expires: int | None = None
+    if_in_doubt: Mapping[str, int] = field(default_factory=dict)
+    """What to add after a failure that leaves it unknown whether `counts` were added, so that the doubt shows."""
+
+    def in_doubt(self) -> list["Add"]:
+        return [replace(self, counts=self.if_in_doubt)] if self.if_in_doubt else []
 
 
 Write = Put | Add
@@ -63,7 +68,18 @@ class TableError(Exception):
     """The table could not be reached, or it refused."""
 
     unapplied: Sequence[Add] = ()
-    """Of a failed write, the adds that surely had no effect and may succeed later. Any other may have been applied."""
+    """Of a failed write, the adds to make later: those that surely had no effect, and any other's `if_in_doubt`."""
+
+    @classmethod
+    def before(cls, message: str, writes: Sequence[Write]) -> Self:
+        """For a failure that kept all of these writes from being applied."""
+        error = cls(message)
+        error.unapplied = [write for write in writes if isinstance(write, Add)]
+        return error
+
+
+class TableBusy(TableError):
+    """Another process has a local table locked. Nothing was done."""
 
 
 class Table(Protocol):
@@ -93,8 +109,18 @@ class Table(Protocol):
         One that cannot be applied does not stop the others; TableError is raised once all have been tried.
         """
 
+    def add(self, add: Add, remove: Collection[str] = ()) -> Item:
+        """Apply one add, remove those other attributes in the same step, and return the item as it then is."""
+
     def transact(self, puts: Sequence[Put]) -> bool:
         """Apply all of the puts or, if a condition fails, none."""
+
+
+class LocalTable(Table, Protocol):
+    """A table on this machine. It is quick enough for a call's own thread, unless another process has it locked."""
+
+    def write(self, writes: Sequence[Write], *, wait: bool = True) -> list[Put]:
+        """Without `wait`, a lock raises TableBusy at once."""
 
 
 class Tables(NamedTuple):

@@ -7,8 +7,8 @@ import uuid
 from types import SimpleNamespace
 
 import pytest
-from urllib3.exceptions import NewConnectionError, ReadTimeoutError
 
+from cachegate.aws import ConnectFailed
 from cachegate.storage import background_table, counter_retries, dynamodb
 from cachegate.storage.table import Tables
 from cachegate.teams import authenticator, cached_read
@@ -23,7 +23,7 @@ SOME_ROUTES = ["converse", "messages-stream"]
 
 
 def down(operation, body):
-    raise NewConnectionError(None, "")
+    raise ConnectFailed
 
 
 def throttled(operation, body):
@@ -111,7 +111,7 @@ def test_calls_outlast_an_outage_and_the_totals_catch_up(team, faults, logged, r
     assert team.totals()["cacheReadInputTokens"] >= 2 * 3000
     check_spending(team)
     assert {line["cause"] for line in logged} == {
-        "NewConnectionError" if fault is down else "ProvisionedThroughputExceededException"
+        "ConnectFailed" if fault is down else "ProvisionedThroughputExceededException"
     }
 
 
@@ -136,7 +136,7 @@ def test_a_count_that_may_have_landed_is_never_sent_again(team, faults, route):
     def lose_the_reply(operation, body):
         if operation == "UpdateItem":
             sent.append(body["Key"]["pk"]["S"].partition("#")[0])
-            raise ReadTimeoutError(None, "", "")
+            raise TimeoutError
 
     faults["activity"] = lose_the_reply
     assert team.ask(route).text.endswith(WHOLE)
