@@ -1,3 +1,5 @@
+import re
+
 import pytest
 
 from cachegate.errors import Invalid
@@ -26,6 +28,13 @@ def test_every_fact_has_a_source(name):
     spec = CATALOGUE.model(name).spec
     assert spec.caching == "unknown" or spec.limits_from in CATALOGUE.sources
     assert spec.price is None or spec.prices_from in CATALOGUE.sources
+    assert set(spec.rules_from) <= CATALOGUE.sources.keys()
+
+
+def test_every_priced_model_that_converses_has_its_family_s_rules():
+    names = [name for name in CATALOGUE.entries if not re.search(r"embed|rerank|stability|canvas|image|[*]", name)]
+
+    assert [name for name in names if (spec := CATALOGUE.model(name).spec).price and not spec.rules_from] == []
 
 
 def test_only_an_unlisted_claude_is_assumed_to_cache():

@@ -1,4 +1,4 @@
-"""One model's cache rules and prices."""
+"""One model's cache rules, what it accepts in a request, and its prices."""
 
 from dataclasses import dataclass, replace
 from typing import Annotated, Literal
@@ -10,6 +10,7 @@ from cachegate.planning.prices import Rates
 
 MAX_POINTS = 4
 TTL_SECONDS: dict[Ttl, int] = {"5m": 300, "1h": 3600}
+Effort = Literal["none", "minimal", "low", "medium", "high", "xhigh", "max"]
 
 # The bounds also keep out `nan` and `inf`, which TOML allows.
 Amount = Annotated[float, Meta(ge=0, le=10_000)]
@@ -58,17 +59,61 @@ class ModelSpec(Struct, frozen=True, forbid_unknown_fields=True):
     never_after: frozenset[str] = frozenset()
     """After a kind of block in neither set, a caller's point is kept and the planner adds none."""
     lookback: Count = 0
+    life: Annotated[int, Meta(ge=60, le=3600)] = 300
+    """The seconds that an entry lives after its last use, unless it was written for an hour."""
+    implicit: bool = False
+    """Beside its points, it caches to the end of the prompt by itself, and charges for those writes."""
+    system_point_only: bool = False
+    """Takes one point, after the system prompt."""
+    own_responses: Literal["no", "implicit", "points"] = "no"
+    """Whether Bedrock's own Responses route serves it, and how it caches there."""
     tool_choice_voids: Literal["tools", "messages"] = "messages"
     """The section from which the cache is lost when `toolChoice` starts or stops forcing a tool."""
     api_versions: tuple[str, ...] = ()
     refused_betas: tuple[str, ...] = ()
     system_messages: bool = False
     """Takes `role: "system"` in the middle of a conversation."""
-    reasoning: Literal["adaptive", "budget", "reasoningConfig", "reasoning_effort", "none"] = "none"
+    reasoning: Literal[
+        "adaptive", "budget", "reasoningConfig", "reasoning_effort", "reasoning_config", "reasoning.effort", "none"
+    ] = "none"
     """How reasoning is turned on: Claude's two kinds of `thinking`, or the model's own request field."""
     binds_reasoning: bool = False
     """Refuses a reasoning block that is sent back after the text before it has changed."""
+    retained: bool = False
+    """Bedrock may keep this model's prompts, where the account's data retention mode allows it."""
+    embeddings: Literal["titan", "cohere"] | None = None
+    """The form of an embedding model's InvokeModel body."""
+    dimensions: tuple[int, ...] = ()
+    """The sizes of vector that it gives, the default first."""
     limits_from: str | None = None
+
+    # What Converse accepts for this model. Only OpenAI's requests, which are translated anyway, are fitted to it.
+    efforts: Annotated[tuple[Effort, ...], Meta(min_length=1)] = ("low", "medium", "high")
+    thinking_off: Literal["disabled", "between_tools"] = "disabled"
+    """The `thinking.type` for the effort `none`, where reasoning is adaptive."""
+    default_max_tokens: Annotated[int, Meta(ge=1)] | None = None
+    """The limit on output for a caller who sets none. Bedrock reserves this much quota while the call runs."""
+    sampling: bool = True
+    """Takes `temperature` and `topP`."""
+    stop_sequences: bool = True
+    system_prompt: bool = True
+    assistant_first: bool = False
+    assistant_last: bool = False
+    """A conversation may begin, or end, with the model's own turn."""
+    tool_choices: frozenset[Literal["any", "tool"]] = frozenset({"any", "tool"})
+    """The ways in which it can be made to call a tool."""
+    tool_name_hyphens: bool = True
+    empty_results: bool = False
+    in_results: frozenset[Literal["image", "document"]] = frozenset({"image"})
+    beside_results: frozenset[Literal["text", "image", "document"]] = frozenset({"text", "image", "document"})
+    """What a tool's result may contain besides text, and what may share its turn."""
+    structured_output: bool = True
+    strict_tools: bool = True
+    schema_refs: bool = True
+    schema_lookaround: bool = True
+    """Understands `$ref` in a tool's schema, and takes a `pattern` that looks ahead or behind."""
+    rules_from: tuple[str, ...] = ()
+
     price: Price | None = None
     regional: Amount = 1
     govcloud: Amount | None = None
@@ -77,6 +122,8 @@ class ModelSpec(Struct, frozen=True, forbid_unknown_fields=True):
     tiers: dict[str, Amount] = {}
     """The factor on every rate for each service tier but the standard one."""
     long_context: LongContext | None = None
+    other_fees: dict[str, Amount] = {}
+    """US dollars for each unit that is billed besides tokens, such as an image."""
     prices_from: str | None = None
 
 
