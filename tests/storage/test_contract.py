@@ -141,3 +141,15 @@ def test_an_add_can_remove_attributes_and_returns_its_item(tables, clock):
     assert table.add(Add(key, {"a": -7}), ["b"]) == table.get([key])[key] == {"a": -2, "v": 1}
     clock.advance(10)
     assert table.add(Add(key, {"c": 1}), ["a"]) == table.get([key])[key] == {"c": 1}
+
+
+def test_a_conditional_add_applies_only_while_its_counters_are_in_range(tables, clock):
+    table, key = tables.activity, Key("bounded")
+    up = Add(key, {"n": 1}, expires=int(clock()) + 10, within={"n": (0, 1), "other": (0, 0)})
+    down = Add(key, {"n": -1}, within={"n": (1, 9)})
+    assert [table.write([add]) for add in (down, up, up, up, down, up)] == [[down], [], [], [up], [], []]
+    assert table.get([key])[key] == {"n": 2}
+    clock.advance(10)
+    again = Add(key, {"n": 1}, expires=int(clock()) + 10, within=up.within)
+    assert [table.write([add]) for add in (down, again)] == [[down], []]
+    assert table.get([key])[key] == {"n": 1}

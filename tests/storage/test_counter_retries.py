@@ -18,3 +18,9 @@ def test_they_are_bounded_and_retried_a_few_at_a_time(monkeypatch):
     queue.put(Add(Key(str(number)), {"n": 1}) for number in range(counter_retries.MAX_ITEMS + 1))
     assert [len(part) for part in (queue.take_batch(), queue.take_batch())] == [16, 0]
     assert len(queue.take_all()) == counter_retries.MAX_ITEMS - 16
+
+
+def test_a_conditional_add_is_never_kept():
+    queue = CounterRetryQueue()
+    queue.put([Add(Key("a"), {"n": 1}, within={"n": (0, 3)})])
+    assert queue.take_all() == []

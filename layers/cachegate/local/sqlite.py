@@ -101,7 +101,7 @@ class SqliteTable:
         rows = self._transaction("DEFERRED", lambda now: self._db.execute(select, (*bounds, now, most)).fetchall())
         return [(Key(pk, sk), _decode(item)) for sk, item in rows]
 
-    def write(self, writes: Sequence[Write], *, wait: bool = True) -> list[Put]:
+    def write(self, writes: Sequence[Write], *, wait: bool = True) -> list[Write]:
         valid, errors = split_valid(writes)
         try:
             failed = self._transaction("IMMEDIATE", partial(self._write, valid), BUSY_SECONDS if wait else 0)
@@ -156,15 +156,15 @@ class SqliteTable:
                     raise
             time.sleep(_RETRY_SECONDS)
 
-    def _write(self, writes: list[Write], now: float) -> list[Put]:
+    def _write(self, writes: list[Write], now: float) -> list[Write]:
         failed = []
         for write in writes:
-            if isinstance(write, Add):
-                self._add(write, now)
-            elif self._matches(write, now):
-                self._store(write.key, write.item, write.expires)
-            else:
+            if not self._matches(write, now):
                 failed.append(write)
+            elif isinstance(write, Add):
+                self._add(write, now)
+            else:
+                self._store(write.key, write.item, write.expires)
         # Rows go faster than they come, and no one call pays for a backlog.
         self._db.execute(_PURGE, (now, 2 * len(writes)))
         return failed
@@ -176,11 +176,11 @@ class SqliteTable:
     def _store(self, key: Key, item: Item, expires: int | None) -> None:
         self._db.execute(_SET, (*key, expires, _encode(item)))
 
-    def _matches(self, put: Put, now: float) -> bool:
-        if not put.expect:
-            return True
-        item = self._read(put.key, now)[0] or {}
-        return all(item.get(name) == value for name, value in put.expect.items())
+    def _matches(self, write: Write, now: float) -> bool:
+        if isinstance(write, Add):
+            return not write.within or write.allows(self._read(write.key, now)[0] or {})
+        item = (write.expect and self._read(write.key, now)[0]) or {}
+        return all(item.get(name) == value for name, value in write.expect.items())
 
     def _add(self, add: Add, now: float, remove: Collection[str] = ()) -> Item:
         found, expires = self._read(add.key, now)

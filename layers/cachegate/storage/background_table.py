@@ -9,7 +9,7 @@ from typing import TypeVar, cast
 
 from cachegate import background, logs
 from cachegate.storage.counter_retries import CounterRetryQueue
-from cachegate.storage.table import Add, Item, Key, LocalTable, Put, Table, TableBusy, TableError, Write
+from cachegate.storage.table import Add, Item, Key, LocalTable, Table, TableBusy, TableError, Write
 
 READ_SECONDS = 0.15
 CALL_SECONDS = 0.2
@@ -41,7 +41,7 @@ class BackgroundTable:
         self.table = table
         self.remote = remote
         self._stalled_until = 0.0
-        self._writing: set[Future[list[Put]]] = set()
+        self._writing: set[Future[list[Write]]] = set()
         self._retries = CounterRetryQueue()
         self._catching_up = threading.Lock()
         self._writers = ThreadPoolExecutor(_MAX_SENDING, "write")
@@ -50,9 +50,9 @@ class BackgroundTable:
         work = partial(self.table.get, keys)
         return background.start(work) if self.remote else _run_now(work)
 
-    def write(self, writes: Sequence[Write]) -> Future[list[Put]]:
-        """The future holds the puts whose condition failed."""
-        if any(isinstance(write, Add) for write in writes):
+    def write(self, writes: Sequence[Write]) -> Future[list[Write]]:
+        """The future has the writes whose condition failed."""
+        if any(map(_is_count, writes)):
             writes = [*writes, *self._retries.take_batch()]
         if not self.remote:
             future = _run_now(partial(self._write, writes, cast(LocalTable, self.table).write, wait=False))
@@ -65,7 +65,7 @@ class BackgroundTable:
         future.add_done_callback(self._writing.discard)
         return future
 
-    def wait_for_counters(self, written: Future[list[Put]]) -> None:
+    def wait_for_counters(self, written: Future[list[Write]]) -> None:
         may_wait = time.time() >= self._stalled_until  # The wall clock goes on during a freeze.
         wait([written], COUNTER_SECONDS if may_wait else 0)
         if written.done() and not written.exception():
@@ -80,7 +80,7 @@ class BackgroundTable:
         if pending := self._retries.take_all():
             wait([self.write(pending)], max(deadline - time.monotonic(), 0))
 
-    def _write(self, writes: Sequence[Write], write: Callable[..., list[Put]], **how: bool) -> list[Put]:
+    def _write(self, writes: Sequence[Write], write: Callable[..., list[Write]], **how: bool) -> list[Write]:
         try:
             return write(writes, **how)
         except TableBusy:
@@ -133,11 +133,11 @@ class TimeBudget:
         finally:
             self.spend(time.monotonic() - started)
 
-    def write(self, writes: Sequence[Write]) -> Future[list[Put]]:
-        """The future holds the puts whose condition failed. Counter updates are waited for longer than puts."""
+    def write(self, writes: Sequence[Write]) -> Future[list[Write]]:
+        """The future has the writes whose condition failed. Counter updates are waited for longer than puts."""
         if self._table.remote:
-            counted = self._table.write([write for write in writes if isinstance(write, Add)])
-            stored = self._table.write([write for write in writes if isinstance(write, Put)])
+            counted = self._table.write([write for write in writes if _is_count(write)])
+            stored = self._table.write([write for write in writes if not _is_count(write)])
         else:
             counted = stored = self._table.write(writes)
         wait([counted, stored], max(self._left, 0))
@@ -145,7 +145,11 @@ class TimeBudget:
         return stored
 
 
-def _shed(writes: Sequence[Write]) -> list[Put]:
+def _is_count(write: Write) -> bool:
+    return isinstance(write, Add) and not write.within
+
+
+def _shed(writes: Sequence[Write]) -> list[Write]:
     raise TableError.before("Too many writes are waiting.", writes)
 
 

@@ -26,7 +26,7 @@ class CounterRetryQueue:
 
     def put(self, adds: Iterable[Add]) -> None:
         with self._lock:
-            for add in adds:
+            for add in (each for each in adds if not each.within):  # A conditional add is for now or never.
                 if earlier := self._pending.get(add.key):
                     counts, doubts = _sum(earlier.counts, add.counts), _sum(earlier.if_in_doubt, add.if_in_doubt)
                     self._pending[add.key] = replace(add, counts=counts, if_in_doubt=doubts)

@@ -139,7 +139,7 @@ class DynamoTable:
                 wanted = wanted * 4 if len(live) < len(page["Items"]) else limit - len(found)
         return found[:limit]
 
-    def write(self, writes: Sequence[Write]) -> list[Put]:
+    def write(self, writes: Sequence[Write]) -> list[Write]:
         valid, errors = split_valid(writes)
         single = [write for write in valid if isinstance(write, Add) or write.expect]
         plain = {write.key: write for write in valid if isinstance(write, Put) and not write.expect}
@@ -148,16 +148,18 @@ class DynamoTable:
             for batch in _batches(list(plain.values()), _MAX_BATCH_WRITE)
         ]
         requests = [*map(self._request, single), *(Request("BatchWriteItem", {"RequestItems": b}) for b in batches)]
-        refused: list[Put] = []
+        refused: list[Write] = []
         still_to_add: list[Add] = []
         for write, result in zip_longest(single, self._client.call_all(requests)):
             try:
                 reply = self._unless_failed(result)
                 if write is None:
                     self._put_unprocessed(reply)
-                elif reply is None and isinstance(write, Add):
-                    self.add(write)  # Its item has expired.
-                elif reply is None and isinstance(write, Put):
+                elif reply is not None or (isinstance(write, Add) and self._start_afresh(write)):
+                    continue
+                elif isinstance(write, Add) and not write.within:
+                    self.add(write)  # Another writer has just started its item afresh.
+                else:
                     refused.append(write)
             except TableError as error:
                 errors.insert(0, error)
@@ -171,13 +173,11 @@ class DynamoTable:
     def add(self, add: Add, remove: Collection[str] = ()) -> Item:
         check_write(add)
         update = self._update_request(add, remove) | {"ReturnValues": "ALL_NEW"}
-        fresh = _stored(add.key, {**add.fixed, **add.counts}, add.expires)
         for _ in attempts():
             if (reply := self._send("UpdateItem", once=True, **update)) is not None:
                 return _decode(reply.get("Attributes", {}))
-            # The item has expired but is still there. Start it afresh, unless another writer just did.
-            if self._apply("PutItem", once=True, TableName=self._name, Item=fresh, **self._condition(_EXPIRED, {}, {})):
-                return _decode(fresh)
+            if self._start_afresh(add):
+                return {**add.fixed, **add.counts}
         raise TableError(f"An expired counter in {self._name} could not be started afresh.")
 
     def transact(self, puts: Sequence[Put]) -> bool:
@@ -196,8 +196,19 @@ class DynamoTable:
         fixed = add.fixed if add.expires is None else add.fixed | {"expires": add.expires}
         expression, names, placeholders = _update_expression(tuple(add.counts), tuple(fixed), tuple(remove))
         values = dict(zip(placeholders, [*add.counts.values(), *fixed.values()], strict=True))
-        update = {"TableName": self._name, "Key": _encode_key(add.key), **self._condition(_LIVE, names, values)}
+        terms = [_LIVE]
+        for n, (name, (low, high)) in enumerate(add.within.items()):
+            absent = f" OR attribute_not_exists(#w{n})" if low <= 0 <= high else ""
+            terms.append(f"#w{n} BETWEEN :low{n} AND :high{n}{absent}")
+            names, values = names | {f"#w{n}": name}, values | {f":low{n}": low, f":high{n}": high}
+        condition = " AND ".join(f"({term})" for term in terms) if add.within else _LIVE
+        update = {"TableName": self._name, "Key": _encode_key(add.key), **self._condition(condition, names, values)}
         return update | {"UpdateExpression": expression} if expression else update
+
+    def _start_afresh(self, add: Add) -> bool:
+        """Replaces an item that has expired but is still there, if the add's condition allows an empty one."""
+        put = {"TableName": self._name, "Item": _stored(add.key, {**add.fixed, **add.counts}, add.expires)}
+        return add.allows({}) and self._apply("PutItem", once=True, **put, **self._condition(_EXPIRED, {}, {}))
 
     def _put_unprocessed(self, reply: dict[str, Any]) -> None:
         for attempt in attempts():

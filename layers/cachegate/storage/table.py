@@ -56,6 +56,11 @@ class Add:
     expires: int | None = None
     if_in_doubt: Mapping[str, int] = field(default_factory=dict)
     """What to add after a failure that leaves it unknown whether `counts` were added, so that the doubt shows."""
+    within: Mapping[str, tuple[int, int]] = field(default_factory=dict)
+    """Makes it conditional, in `write`: before the add, each named counter is in its range, both ends included."""
+
+    def allows(self, item: Item) -> bool:
+        return all(low <= item.get(name, 0) <= high for name, (low, high) in self.within.items())
 
     def in_doubt(self) -> list["Add"]:
         return [replace(self, counts=self.if_in_doubt)] if self.if_in_doubt else []
@@ -103,8 +108,8 @@ class Table(Protocol):
         `below` keeps to the sort keys that are less than it. It is ignored with a prefix: DynamoDB takes one condition.
         """
 
-    def write(self, writes: Sequence[Write]) -> list[Put]:
-        """Apply independent writes in one round, and return the puts whose condition failed.
+    def write(self, writes: Sequence[Write]) -> list[Write]:
+        """Apply independent writes in one round, and return those whose condition failed.
 
         One that cannot be applied does not stop the others; TableError is raised once all have been tried.
         """
@@ -119,7 +124,7 @@ class Table(Protocol):
 class LocalTable(Table, Protocol):
     """A table on this machine. It is quick enough for a call's own thread, unless another process has it locked."""
 
-    def write(self, writes: Sequence[Write], *, wait: bool = True) -> list[Put]:
+    def write(self, writes: Sequence[Write], *, wait: bool = True) -> list[Write]:
         """Without `wait`, a lock raises TableBusy at once."""
 
 

@@ -11,7 +11,7 @@ import pytest
 from cachegate.aws import ConnectFailed
 from cachegate.storage import background_table, counter_retries, dynamodb
 from cachegate.storage.table import Tables
-from cachegate.teams import authenticator, cached_read
+from cachegate.teams import authenticator
 from cachegate.teams.quota import spent_usd
 from tests.support.gateway import Clock, running
 from tests.support.sdks import pick
@@ -165,7 +165,7 @@ def test_calls_do_not_wait_for_tables_that_hang(shared_gateway, hang, route):
         team.publish("tides", system=[{"text": "Know the tides."}])
         team.ask(route, headers={"x-cachegate-prompt": "tides"})
         over = hang("registry", "activity")
-        shared_gateway.clock.advance(cached_read.REFRESH_AFTER + 1)
+        shared_gateway.clock.advance(authenticator.FRESHNESS.refresh_after + 1)
         assert_planned_without_memory(team, team.ask(route))
         assert team.ask(route, headers={"x-cachegate-prompt": "tides"}).headers["x-cachegate-prompt"] == "tides@1"
         over.set()
@@ -178,7 +178,7 @@ def test_calls_do_not_wait_for_tables_that_hang(shared_gateway, hang, route):
 def test_without_the_registry_a_key_lasts_a_minute_and_then_fails_closed(team, faults, logged, route, fault):
     team.ask(route)
     faults["registry"] = fault
-    team.gateway.clock.advance(cached_read.TRUSTED_FOR - 1)
+    team.gateway.clock.advance(authenticator.FRESHNESS.stale_after - 1)
     assert team.ask(route).error is None
     team.gateway.clock.advance(2)
     result = team.ask(route)
