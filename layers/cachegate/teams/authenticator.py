@@ -18,7 +18,7 @@ from cachetools import LRUCache
 
 from cachegate.background import CachedRead, Freshness
 from cachegate.errors import Conflict, Forbidden, RequestError, Unauthenticated
-from cachegate.storage.table import Clock, Item, Table
+from cachegate.storage.table import Clock, Item, Key, Put, Table
 from cachegate.teams import directory, identities, keys
 from cachegate.teams.directory import Limits, Team
 from cachegate.teams.identities import Identity
@@ -117,7 +117,7 @@ class Authenticator:
         self._registry, self._clock = registry, clock
         self._max_key_days, self._loopback_issuers = max_key_days, loopback_issuers
         self._lock = threading.Lock()
-        self._fixed = {keys.digest(secret): self._fixed_entry(team) for secret, team in fixed.items()}
+        self._fixed = {keys.digest(secret): self._fixed_entry(team, secret) for secret, team in fixed.items()}
         self._issued: LRUCache[str, CachedRead[_KeyAndTeam | None]] = LRUCache(MAX_KEYS)
         # Apart from the real keys, so that a flood of made-up ones cannot push those out.
         self._unverified: LRUCache[str, CachedRead[_KeyAndTeam | None]] = LRUCache(MAX_KEYS)
@@ -177,7 +177,7 @@ class Authenticator:
 
     def _token_caller(self, token: str) -> Caller:
         subject, matched = self._token_verifier().verify(token, self._identities.get(WAIT_SECONDS))
-        name = matched[0].team  # No subject matches two teams: `identities_put` refuses that.
+        name = matched[0].team
         with self._lock:
             if name not in self._teams:
                 self._teams[name] = self._cached(partial(self._read_team, name))
@@ -210,19 +210,25 @@ class Authenticator:
 
     def _read_identities(self) -> Mapping[str, Sequence[Identity]]:
         [item] = directory.read_all(self._registry, [identities.ITEM])
-        return identities.by_issuer(identities.read_identities(item))
+        # An earlier release may have stored one that admits the public.
+        return identities.by_issuer(each for each in identities.read_identities(item) if not each.why_public())
 
-    def _fixed_entry(self, name: str) -> CachedRead[_KeyAndTeam]:
-        wanted = [directory.team_key(name), directory.SWITCH]
+    def _fixed_entry(self, name: str, secret: str) -> CachedRead[_KeyAndTeam]:
+        """A secret is good for the generation of its team that it was first used with, even after a restart."""
+        first_use = Key("fixed", keys.digest(f"{name}={secret}"))
+        wanted = [directory.team_key(name), directory.SWITCH, first_use]
 
         def read() -> _KeyAndTeam:
-            item, switch = directory.read_all(self._registry, wanted)
+            item, switch, used = directory.read_all(self._registry, wanted)
             if item is None:
                 with suppress(Conflict):  # Entered in the directory, so that observers and operators find the team.
                     directory.create_team(self._registry, Team(name), by="cachegate serve")
-            return _with_fixed_key(_team(name, item, switch))
+            team = _team(name, item, switch)
+            if used is None and not team.deleted:
+                self._registry.write([Put(first_use, {"v": directory.FORMAT, "generation": team.generation})])
+            return _with_fixed_key(team, used["generation"] if used else team.generation)
 
-        return CachedRead(read, self._clock, FRESHNESS, _READ_FAILED, default=_with_fixed_key(Team(name)))
+        return CachedRead(read, self._clock, FRESHNESS, _READ_FAILED, default=_with_fixed_key(Team(name), 0))
 
 
 def _offered(headers: Mapping[str, str]) -> list[str]:
@@ -261,6 +267,6 @@ def _with_scope(caller: Caller, scope: Scope | None) -> Caller:
     return caller
 
 
-def _with_fixed_key(team: Team) -> _KeyAndTeam:
+def _with_fixed_key(team: Team, generation: int) -> _KeyAndTeam:
     # A key's id is shown and stored. It is usually part of the secret's hash, from which a weak secret can be guessed.
-    return _KeyAndTeam(ApiKey("fixed", team.name, frozenset({"invoke", "manage"}), generation=team.generation), team)
+    return _KeyAndTeam(ApiKey("fixed", team.name, frozenset({"invoke", "manage"}), generation=generation), team)

@@ -1,4 +1,4 @@
-"""Which tokens belong to which team: each identity names an issuer, an audience and a pattern of subjects.
+"""Which tokens belong to which team: each identity names an issuer, an audience, a pattern of subjects, and any claims.
 
 All teams' identities are one item in the registry. So one conditional write keeps two teams from claiming a subject,
 and a token from an unlisted issuer costs no read of its own.
@@ -9,12 +9,14 @@ from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from fnmatch import fnmatchcase
 from itertools import combinations
+from typing import Any
 from urllib.parse import urlsplit
 
 import msgspec
 
 from cachegate.errors import Invalid
 from cachegate.storage.table import Item, Key, Put
+from cachegate.teams import public_issuers
 from cachegate.teams.directory import FORMAT
 from cachegate.teams.keys import check_grant
 
@@ -24,9 +26,8 @@ MAX_CLAIM = 1024
 
 _URL = r"https?://[A-Za-z0-9.-]+(:\d{1,5})?(/[\w.~%/:@+=,-]*)?"
 _LOOPBACK = ("127.0.0.1", "localhost")
-_PUBLIC_ISSUERS = ("https://token.actions.githubusercontent.com", "https://gitlab.com")
-"""Anyone can get a token from these, for any audience."""
-_NAMES_ITS_OWNER = r"\w+:[^*:/]+[:/]"
+_SPACED_LISTS = ("scope", "scp")
+"""OAuth writes these lists as one text."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -41,11 +42,31 @@ class Identity:
     jwks_uri: str | None = None
     """Where the issuer's keys are, if discovery cannot be used."""
     generation: int = 0
+    claims: Mapping[str, str] = field(default_factory=dict)
+    """Other claims that a token must have. One that is a list must contain the value."""
 
     def __str__(self) -> str:
         more = [f"{name}={value}" for name, value in sorted(self.defaults.items())]
         more += [f"keys at {self.jwks_uri}"] if self.jwks_uri else []
-        return f"{self.subject} from {self.issuer} for {self.audience} ({', '.join([*self.scopes, *more])})"
+        who = " with ".join([self.subject, *(f"{name}={value}" for name, value in sorted(self.claims.items()))])
+        return f"{who} from {self.issuer} for {self.audience} ({', '.join([*self.scopes, *more])})"
+
+    def missing_claims(self, payload: Mapping[str, Any]) -> list[str]:
+        return [name for name, value in self.claims.items() if value not in _values(name, payload.get(name))]
+
+    def why_public(self) -> str | None:
+        return public_issuers.refusal(self.issuer, self.subject, self.claims)
+
+
+def claim_text(value: Any) -> str:
+    """A number, true or false is compared as JSON spells it, since issuers differ on whether to quote one."""
+    return value if isinstance(value, str) else msgspec.json.encode(value).decode()
+
+
+def _values(name: str, claim: Any) -> list[str]:
+    if isinstance(claim, str) and name in _SPACED_LISTS:
+        return claim.split()
+    return [claim_text(each) for each in (claim if isinstance(claim, list) else [claim]) if each is not None]
 
 
 def matches(pattern: str, subject: str) -> bool:
@@ -75,20 +96,14 @@ def check(identity: Identity, *, loopback: bool) -> None:
         raise Invalid(
             "STS's tokens name the role, as arn:aws:iam::ACCOUNT:role/NAME. `cachegate token --json` shows it."
         )
-    for name, text in (("audience", identity.audience), ("subject", identity.subject)):
+    claims = [("name or value of a claim", text) for claim in identity.claims.items() for text in claim]
+    for name, text in [("audience", identity.audience), ("subject", identity.subject), *claims]:
         if not (0 < len(text) <= MAX_CLAIM and text.isprintable() and text == text.strip()):
             raise Invalid(f"The {name} must be 1 to {MAX_CLAIM:,} printable characters, with no space at either end.")
-    if "*" in identity.audience:
-        raise Invalid("Only the subject may hold a *.")
-    if (
-        identity.issuer in _PUBLIC_ISSUERS
-        and "*" in identity.subject
-        and not re.match(_NAMES_ITS_OWNER, identity.subject)
-    ):
-        raise Invalid(
-            f"Anyone can get a token from {identity.issuer}, so the subject must name your organization in full "
-            "before any *, as `repo:acme/*` does."
-        )
+        if "*" in text and name != "subject":
+            raise Invalid("Only the subject may contain a *.")
+    if reason := identity.why_public():
+        raise Invalid(reason)
     check_grant(identity.scopes, identity.defaults)
 
 
@@ -98,7 +113,8 @@ def may_fetch(url: str, *, loopback: bool) -> bool:
 
 
 def read_identities(item: Item | None) -> list[Identity]:
-    return msgspec.json.decode(item["identities"], type=list[Identity]) if item else []
+    stored = [(item or {}).get(name, "[]") for name in ("identities", "with_claims")]
+    return [identity for text in stored for identity in msgspec.json.decode(text, type=list[Identity])]
 
 
 def identities_put(identities: Sequence[Identity], replaced: Item | None) -> Put:
@@ -108,7 +124,10 @@ def identities_put(identities: Sequence[Identity], replaced: Item | None) -> Put
     for same_issuer in by_issuer(identities).values():
         _check_together(same_issuer)
     revision = replaced["revision"] if replaced else None
-    item = {"v": FORMAT, "revision": (revision or 0) + 1, "identities": msgspec.json.encode(identities).decode()}
+    item: Item = {"v": FORMAT, "revision": (revision or 0) + 1}
+    # Apart, because an earlier release would ignore the claims, and admit every subject that fits.
+    for name, has_claims in (("identities", False), ("with_claims", True)):
+        item[name] = msgspec.json.encode([each for each in identities if bool(each.claims) == has_claims]).decode()
     return Put(ITEM, item, expect={"revision": revision})
 
 
@@ -124,8 +143,18 @@ def _check_together(same_issuer: Sequence[Identity]) -> None:
         if one.jwks_uri != other.jwks_uri:
             raise Invalid(f"Every identity from {one.issuer} must have the same jwks_uri, or none.")
         # Different audiences do not keep them apart, since one token may name several.
-        if one.team != other.team and overlap(one.subject, other.subject):
+        if one.team != other.team and _conflict(one, other):
             raise Invalid(
                 f"A subject from {one.issuer} could match both {one.subject!r} of the team {one.team} and "
-                f"{other.subject!r} of the team {other.team}. Narrow one of them."
+                f"{other.subject!r} of the team {other.team}. Narrow one of them, by its subject or its claims."
             )
+
+
+def _conflict(one: Identity, other: Identity) -> bool:
+    """Different claims keep two identities apart, unless every token of the one would match the other too."""
+    if one.claims == other.claims:
+        return overlap(one.subject, other.subject)
+    return any(
+        wide.claims.items() <= narrow.claims.items() and matches(wide.subject, narrow.subject)
+        for wide, narrow in ((one, other), (other, one))
+    )

@@ -29,6 +29,11 @@ WAIT_SECONDS = 5.0
 MAX_DOCUMENT_BYTES = 2**20
 
 _TIMEOUT = urllib3.Timeout(connect=3, read=3)
+_KEY_HOSTS = {
+    "sts.windows.net": ("login.windows.net", "login.microsoftonline.com"),
+    "accounts.google.com": ("www.googleapis.com",),
+}
+"""Issuers that keep their keys on another host of their own: Entra, for its version 1 tokens, and Google."""
 _T = TypeVar("_T")
 
 
@@ -71,11 +76,16 @@ class Issuer:
         document = _fetch(f"{self._url.rstrip('/')}/.well-known/openid-configuration", _Discovery)
         if document.issuer != self._url:
             raise ReadFailed(f"Its discovery document is for another issuer, {document.issuer[:200]!r}.")
-        if _origin(document.jwks_uri) != _origin(self._url):
+        if not may_keep_keys_at(self._url, document.jwks_uri):
             raise ReadFailed(
                 f"Its keys are on another host. To allow that, set jwks_uri = {document.jwks_uri[:200]!r}."
             )
         return document.jwks_uri
+
+
+def may_keep_keys_at(issuer: str, jwks_uri: str) -> bool:
+    scheme, host, port = _origin(issuer)
+    return _origin(jwks_uri) in [(scheme, each, port) for each in (host, *_KEY_HOSTS.get(host or "", ()))]
 
 
 def _usable(published: list[dict[str, Any]]) -> dict[str | None, jwt.PyJWK]:

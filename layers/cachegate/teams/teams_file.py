@@ -23,7 +23,7 @@ _IN_TOML_TERMS = {
     r"`float( \| null)?`": "a number",
     r"`int( \| null)?`": "a whole number",
     r"`bool( \| null)?`": "true or false",
-    r"`(int \| )?str( \| null)?`": "text in quotes",
+    r"`(bool \| )?(int \| )?str( \| null)?`": "text in quotes",
     r"`array`": "a list in square brackets",
     r"`object`": "a table",
     r"Object contains unknown field": "There is no setting",
@@ -44,7 +44,8 @@ class TeamSpec(NamedTuple):
 class _IdentityTable(msgspec.Struct, forbid_unknown_fields=True):
     issuer: str
     audience: str
-    subject: str
+    subject: str | None = None
+    claims: dict[str, str | int | bool] = msgspec.field(default_factory=dict)
     scopes: tuple[str, ...] = ("invoke",)
     defaults: dict[str, str | int] = msgspec.field(default_factory=dict)
     jwks_uri: str | None = None
@@ -97,7 +98,7 @@ def write(teams: Sequence[Team], listed: Sequence[Identity]) -> str:
     """The teams as a file. It leaves `planning` out, so that applying it later cannot undo a `teams set`."""
     tables = []
     for team in teams:
-        path = f"teams.{json.dumps(team.name) if '.' in team.name else team.name}"
+        path = f"teams.{_toml_key(team.name)}"
         tables.append(_table(f"[{path}]", team.settings() | {"planning": None}))
         tables += [
             _table(
@@ -129,12 +130,25 @@ def _spec(name: str, table: _TeamTable, loopback: bool) -> TeamSpec:
     directory.check(Team(name).changed(**settings))
     listed = []
     for number, each in enumerate(table.identities, 1):
-        scopes = tuple(sorted({scope.strip().lower() for scope in each.scopes}))
-        defaults = {option.lower(): str(value) for option, value in each.defaults.items()}
-        listed.append(Identity(name, each.issuer, each.audience, each.subject, scopes, defaults, each.jwks_uri))
         with _errors_at(f"identity {number}"):
+            listed.append(_identity(name, each))
             identities.check(listed[-1], loopback=loopback)
-    return TeamSpec(settings, listed)
+    return TeamSpec(settings, sorted(listed, key=lambda identity: bool(identity.claims)))  # As they are stored.
+
+
+def _identity(team: str, table: _IdentityTable) -> Identity:
+    if table.subject is None and not table.claims:
+        raise Invalid("It needs `subject` or `claims`.")
+    return Identity(
+        team,
+        table.issuer,
+        table.audience,
+        "*" if table.subject is None else table.subject,
+        tuple(sorted({scope.strip().lower() for scope in table.scopes})),
+        {option.lower(): str(value) for option, value in table.defaults.items()},
+        table.jwks_uri,
+        claims={name: identities.claim_text(value) for name, value in table.claims.items()},
+    )
 
 
 @contextmanager
@@ -157,8 +171,12 @@ def _table(header: str, values: Mapping[str, Any]) -> str:
     )
 
 
+def _toml_key(name: str) -> str:
+    return name if re.fullmatch(r"[\w-]+", name, re.ASCII) else _toml(name)
+
+
 def _toml(value: Any) -> str:
     """JSON spells printable strings, numbers and lists of them as TOML does."""
     if isinstance(value, dict):
-        return f"{{ {', '.join(f'{name} = {_toml(each)}' for name, each in value.items())} }}"
+        return f"{{ {', '.join(f'{_toml_key(name)} = {_toml(each)}' for name, each in value.items())} }}"
     return json.dumps(int(value) if isinstance(value, float) and value.is_integer() else value, ensure_ascii=False)

@@ -7,12 +7,13 @@ import hashlib
 import threading
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
+from typing import Any
 
 import jwt
 import msgspec
 from cachetools import LRUCache
 
-from cachegate.errors import Unauthenticated
+from cachegate.errors import Forbidden, Unauthenticated
 from cachegate.storage.table import Clock
 from cachegate.teams.identities import MAX_CLAIM, Identity, matches, may_fetch
 from cachegate.teams.issuers import ALGORITHMS, Issuer
@@ -21,7 +22,8 @@ MAX_TOKENS = 4096
 MAX_LIFETIME = 24 * 3600
 CLOCK_SKEW = 60
 
-_MALFORMED = "The token is not a well-formed JWT with the claims iss, sub, aud and exp."
+_MALFORMED = "The token is not a well-formed JWT with the claims iss, sub, exp, and aud or client_id."
+_GROUPS_LEFT_OUT = " Entra left the groups out, because there are too many. An app role has no such limit."
 
 
 class _Claims(msgspec.Struct):
@@ -65,7 +67,9 @@ class TokenVerifier:
             _verify_signature(text, key)
         _check_times(token.claims, self._clock())
         if identities is not token.matched_in or key is not token.verified_by:
-            token = replace(token, verified_by=key, matched_in=identities, matched=_match(token.claims, identities))
+            # The other claims are read again and not kept, since a person's groups can take 10 KB.
+            matched = _match(token.claims, jwt.decode(text, options={"verify_signature": False}), identities)
+            token = replace(token, verified_by=key, matched_in=identities, matched=matched)
             with self._lock:
                 self._verified[digest] = token
         return token.claims.sub, token.matched
@@ -88,7 +92,8 @@ def _read(text: str) -> _Token:
     """Nothing that it returns is verified yet."""
     try:
         parts = jwt.decode_complete(text, options={"verify_signature": False})
-        claims = msgspec.convert(parts["payload"], _Claims)
+        # Cognito's access tokens have no audience. API Gateway too takes the app client for it.
+        claims = msgspec.convert({"aud": parts["payload"].get("client_id")} | parts["payload"], _Claims)
     except (jwt.PyJWTError, ValueError, RecursionError, msgspec.ValidationError):
         raise Unauthenticated(_MALFORMED) from None
     if parts["header"].get("alg") not in ALGORITHMS:
@@ -116,12 +121,26 @@ def _check_times(claims: _Claims, now: float) -> None:
         raise Unauthenticated(f"The token lasts more than {MAX_LIFETIME // 3600} hours. Get one that ends sooner.")
 
 
-def _match(claims: _Claims, identities: Sequence[Identity]) -> list[Identity]:
+def _match(claims: _Claims, payload: Mapping[str, Any], identities: Sequence[Identity]) -> list[Identity]:
     """The messages may quote the claims, since the signature has shown that the issuer wrote them."""
     audiences = [claims.aud] if isinstance(claims.aud, str) else claims.aud
     of_subject = [identity for identity in identities if matches(identity.subject, claims.sub)]
     if not of_subject:
         raise Unauthenticated(f"No team has the token's subject, {claims.sub!a}. Ask the gateway's operator to add it.")
-    if matched := [identity for identity in of_subject if identity.audience in audiences]:
-        return matched
-    raise Unauthenticated(f"The token is for another audience. Get one for {of_subject[0].audience!a}.")
+    of_claims = [identity for identity in of_subject if not identity.missing_claims(payload)]
+    if not of_claims:
+        names = sorted({name for identity in of_subject for name in identity.missing_claims(payload)})
+        advice = _GROUPS_LEFT_OUT if "_claim_names" in payload or "hasgroups" in payload else ""
+        raise Unauthenticated(
+            f"No team has the token's value of {' or '.join(map(ascii, names))}. "
+            f"Ask the gateway's operator to add it.{advice}"
+        )
+    matched = [identity for identity in of_claims if identity.audience in audiences]
+    if not matched:
+        raise Unauthenticated(f"The token is for another audience. Get one for {of_claims[0].audience!a}.")
+    if len(teams := sorted({identity.team for identity in matched})) > 1:
+        raise Forbidden(
+            f"The token fits the teams {' and '.join(teams)}, and a call belongs to one. Ask the gateway's operator "
+            "to give each its own audience, and get a token for just one of them."
+        )
+    return matched
