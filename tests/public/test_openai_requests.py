@@ -4,7 +4,7 @@ import json
 from collections import Counter
 from pathlib import Path
 
-from tests.dialects.chat.calls import MODEL, PATH, validated
+from tests.dialects.openai.calls import MODEL, PATH, validated
 
 PAGE = (Path(__file__).parents[2] / "docs/reference/openai.md").read_text()
 REFUSED = PAGE.partition("## What is refused")[2].partition("\n## ")[0]

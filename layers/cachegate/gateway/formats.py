@@ -9,7 +9,7 @@ from typing import Protocol
 from cachegate.bedrock import frames
 from cachegate.bedrock.call_errors import CallError
 from cachegate.bedrock.frames import Frame
-from cachegate.dialects.chat.reply import ReplyTranslator
+from cachegate.dialects.openai.reply import ReplyTranslator
 from cachegate.dialects.replies import chunk_bytes
 from cachegate.dialects.request import dig
 from cachegate.errors import Unavailable
@@ -89,8 +89,8 @@ class AnthropicFormat:
         return b"event: error\ndata: %s\n\n" % dumps(_anthropic_envelope(error))
 
 
-class ChatCompletionFormat:
-    """One call's reply. Uses the standard `json` module, because a reply may hold a lone surrogate."""
+class OpenAiFormat:
+    """One call's reply, translated from Converse's."""
 
     stream_type = "text/event-stream"
     heartbeat = b": ping\n\n"
@@ -99,21 +99,20 @@ class ChatCompletionFormat:
         self._translator, self._done = translator, False
 
     def body(self, raw: bytes) -> bytes:
-        return _ascii_json(self._translator.completion(json.loads(raw)))
+        return self._translator.whole(raw)
 
     def event(self, frame: Frame) -> bytes:
         if self._done:
             return b""
+        self._done = frame.event == "metadata"
         try:
-            chunks = self._translator.chunks(frame.event, json.loads(frame.payload))
+            events = self._translator.events(frame.event, json.loads(frame.payload))
+            return self._translator.framed(events, is_last=self._done)
         except Unavailable as error:
             raise CallError.of_status(error.status, str(error)) from None
-        self._done = frame.event == "metadata"
-        events = [*map(_ascii_json, chunks), *([b"[DONE]"] if self._done else [])]
-        return b"".join(b"data: %s\n\n" % event for event in events)
 
     def stream_error(self, error: CallError, frame: Frame | None) -> bytes:
-        return b"data: %s\n\n" % dumps(_openai_envelope(error))
+        return self._translator.framed(self._translator.failed(openai_envelope(error)["error"]))
 
 
 BEDROCK, ANTHROPIC = BedrockFormat(), AnthropicFormat()
@@ -150,7 +149,7 @@ def _anthropic_envelope(error: CallError) -> Json:
     return {"type": "error", "error": {"type": kind, "message": error.message, **details}}
 
 
-def _openai_envelope(error: CallError) -> Json:
+def openai_envelope(error: CallError) -> Json:
     kind, code = _OPENAI_TYPES.get(
         error.status, ("invalid_request_error" if error.status < 500 else "server_error", None)
     )
@@ -164,13 +163,9 @@ def _openai_envelope(error: CallError) -> Json:
     return {"error": {"message": error.message, "type": kind, "param": field, "code": code}}
 
 
-def _ascii_json(value: Json) -> bytes:
-    return json.dumps(value, separators=(",", ":")).encode()
-
-
 ERROR_FORMATS: dict[ClientProtocol, ErrorFormat] = {
     "bedrock": ErrorFormat("x-amzn-requestid", _bedrock_envelope, {401: 403}, type_header="x-amzn-errortype"),
     # These SDKs do not retry Bedrock's 424, and Anthropic's know an overloaded model as 529.
     "anthropic": ErrorFormat("request-id", _anthropic_envelope, {424: 502, 503: 529}),
-    "openai": ErrorFormat("x-request-id", _openai_envelope, {424: 502}),
+    "openai": ErrorFormat("x-request-id", openai_envelope, {424: 502}),
 }

@@ -2,20 +2,26 @@
 
 import re
 import time
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field, replace
 from json import dumps as ascii_json
 
 from cachegate.bedrock.models import ModelResolver
-from cachegate.dialects.chat.reply import ReplyTranslator
-from cachegate.dialects.chat.request import options_in, translate_request
 from cachegate.dialects.converse import CONVERSE
 from cachegate.dialects.messages import MESSAGES
+from cachegate.dialects.openai.chat_reply import ChatReply
+from cachegate.dialects.openai.chat_request import ChatRequest
+from cachegate.dialects.openai.reply import ReplyTranslator
+from cachegate.dialects.openai.request import RequestTranslator, options_in
+from cachegate.dialects.openai.responses_reply import ResponsesReply
+from cachegate.dialects.openai.responses_request import ResponsesRequest
+from cachegate.dialects.openai.settings import dropping_unbound_reasoning
+from cachegate.dialects.openai.stateless import stateless
 from cachegate.dialects.replies import ConverseMeter, InvokeMeter, MessagesMeter, Meter
-from cachegate.dialects.request import expect, without
+from cachegate.dialects.request import dig, expect, without
 from cachegate.errors import Invalid
 from cachegate.gateway import anthropic
-from cachegate.gateway.formats import ANTHROPIC, BEDROCK, ChatCompletionFormat, ResponseFormat
+from cachegate.gateway.formats import ANTHROPIC, BEDROCK, OpenAiFormat, ResponseFormat
 from cachegate.gateway.http import HttpRequest
 from cachegate.jsontext import Json, dumps, loads
 from cachegate.planning.model import Model
@@ -50,10 +56,27 @@ class UpstreamRequest:
     """What is sent instead, as it is."""
     repairs: list[Repair] = field(default_factory=list)
     response_format: ResponseFormat = BEDROCK
+    user: str | None = None
+    """The caller's own name for the person behind the call."""
+    amend: Callable[[bytes, str], bytes | None] | None = None
+    """Takes a body that Bedrock refused, and its message. Gives the body to send instead, if there is one."""
 
     @property
     def streams(self) -> bool:
         return self.operation.endswith("stream")
+
+
+@dataclass(frozen=True, slots=True)
+class OpenAiRequest:
+    """What a request says on any of OpenAI's routes, before it is known how it will be served."""
+
+    body: Json
+    model: Model
+    options: Options
+    metadata: Json
+    """For Bedrock's `requestMetadata`."""
+    user: str | None
+    repairs: list[Repair] = field(default_factory=list)
 
 
 def converse(operation: str, http: HttpRequest, caller: Caller, models: ModelResolver) -> UpstreamRequest:
@@ -63,19 +86,51 @@ def converse(operation: str, http: HttpRequest, caller: Caller, models: ModelRes
 
 
 def chat_completions(http: HttpRequest, caller: Caller, models: ModelResolver) -> UpstreamRequest:
-    given = json_body(http)
-    name = expect(given.get("model"), str, "model")
-    model = any_model(name, models)
-    metadata = options_in(given) | header_metadata(http.headers)
-    metadata |= expect(given.get("requestMetadata") or {}, dict, "requestMetadata")
+    return _translated(read_openai(http, caller, models), ChatRequest, ChatReply, http, caller)
+
+
+def responses_through_converse(given: OpenAiRequest, http: HttpRequest, caller: Caller) -> UpstreamRequest:
+    return _translated(given, ResponsesRequest, ResponsesReply, http, caller)
+
+
+def read_responses(http: HttpRequest, caller: Caller, models: ModelResolver) -> OpenAiRequest:
+    given = read_openai(http, caller, models)
+    body, repairs = stateless(given.body)
+    return replace(given, body=body, repairs=repairs)
+
+
+def read_openai(http: HttpRequest, caller: Caller, models: ModelResolver) -> OpenAiRequest:
+    body = json_body(http)
+    model = any_model(expect(body.get("model"), str, "model"), models)
+    metadata = options_in(body) | header_metadata(http.headers)
+    metadata |= expect(body.get("requestMetadata") or {}, dict, "requestMetadata")
     options = read_options(caller.defaults, http.headers, metadata)
-    chat = translate_request(given, model, has_stored_prompt=bool(options.prompt))
-    body = _with_header_fields(chat.body | {"requestMetadata": metadata}, http.headers)
-    request = _converse_request("converse-stream" if chat.streams else "converse", model, body, options, http, caller)
-    translator = ReplyTranslator(
-        f"chatcmpl-{http.id}", int(time.time()), name, chat.streams_usage, model.name if chat.reasons else None
+    return OpenAiRequest(body, model, options, metadata, _text(body.get("user") or body.get("safety_identifier")))
+
+
+def _translated(
+    given: OpenAiRequest,
+    request_translator: type[RequestTranslator],
+    reply_translator: type[ReplyTranslator],
+    http: HttpRequest,
+    caller: Caller,
+) -> UpstreamRequest:
+    translator = request_translator(given.body, given.model, has_stored_prompt=bool(given.options.prompt))
+    translation = translator.translate()
+    body = _with_header_fields(translation.body | {"requestMetadata": given.metadata}, http.headers)
+    operation = "converse-stream" if translation.streams else "converse"
+    return replace(
+        _converse_request(operation, given.model, body, given.options, http, caller),
+        headers={},
+        repairs=given.repairs + translation.repairs,
+        response_format=OpenAiFormat(reply_translator(given.body, translation, http.id, int(time.time()))),
+        user=given.user,
+        amend=dropping_unbound_reasoning,
     )
-    return replace(request, headers={}, repairs=chat.repairs, response_format=ChatCompletionFormat(translator))
+
+
+def _text(value: object) -> str | None:
+    return value if isinstance(value, str) else None
 
 
 def any_model(name: str, models: ModelResolver) -> Model:
@@ -136,7 +191,8 @@ def _claude_request(operation: str, model: Model, body: Json, http: HttpRequest,
     options, headers = _invoke_options(http, caller, metadata)
     body, repairs = anthropic.without_refused(without(body, "requestMetadata"), model.spec)
     plan_input = plan_input_of(caller.namespace, model, MESSAGES, body, options, http.headers)
-    return UpstreamRequest(model, operation, headers, options, MessagesMeter(), plan_input, repairs=repairs)
+    user = _text(dig(body, "metadata", "user_id"))
+    return UpstreamRequest(model, operation, headers, options, MessagesMeter(), plan_input, repairs=repairs, user=user)
 
 
 def _invoke_options(http: HttpRequest, caller: Caller, in_body: Json) -> tuple[Options, dict[str, str]]:

@@ -7,7 +7,7 @@ import openai
 import pytest
 
 from cachegate.local.emulator import Fault
-from tests.dialects.chat.calls import (
+from tests.dialects.openai.calls import (
     MODEL,
     PATH,
     SCHEMA,

@@ -7,8 +7,9 @@ import pytest
 from openai.lib.streaming.chat import ChatCompletionStreamState
 from openai.types.chat import ChatCompletion, ChatCompletionChunk
 
-from cachegate.dialects.chat import tool_call_ids
-from cachegate.dialects.chat.reply import ReplyTranslator
+from cachegate.dialects.openai import reasoning
+from cachegate.dialects.openai.chat_reply import ChatReply
+from cachegate.dialects.openai.request import Translation
 from cachegate.errors import Unavailable
 
 USAGE = {"inputTokens": 3, "outputTokens": 20, "cacheReadInputTokens": 1000, "cacheWriteInputTokens": 200}
@@ -30,13 +31,14 @@ DELTAS = [
 ]
 
 
-def translator(**settings):
-    return ReplyTranslator("chatcmpl-1", 1, "claude", **{"streams_usage": True, "reasoning_model": "m"} | settings)
+def translator(kind=ChatReply, streams_usage=True, reasoning_model="m", tools=(), stop_at=()):
+    request = {"model": "claude", "stream_options": {"include_usage": streams_usage}}
+    return kind(request, Translation({}, [], False, dict(tools), stop_at, reasoning_model), "1", 1)
 
 
 def completion(blocks=BLOCKS, stop="tool_use", usage=USAGE, **settings):
     reply = {"output": {"message": {"content": blocks}}, "stopReason": stop, "usage": usage}
-    return ChatCompletion.model_validate(translator(**settings).completion(reply), strict=True)
+    return ChatCompletion.model_validate_json(translator(**settings).whole(json.dumps(reply)), strict=True)
 
 
 def events():
@@ -53,7 +55,7 @@ def events():
 
 def chunks(given, **settings):
     stream = translator(**settings)
-    return [ChatCompletionChunk.model_validate(c, strict=True) for event in given for c in stream.chunks(*event)]
+    return [ChatCompletionChunk.model_validate(c, strict=True) for event in given for c in stream.events(*event)]
 
 
 def summary(reply):
@@ -63,10 +65,11 @@ def summary(reply):
 
 
 def test_a_reply_with_reasoning_text_and_two_calls():
-    content, reasoning, calls, finish_reason, _ = summary(completion())
+    content, thought, calls, finish_reason, _ = summary(completion())
 
-    assert (content, reasoning, finish_reason) == ("Looking.", "Let me see.", "tool_calls")
-    assert [(tool_call_ids.tool_use_id(i), tool_call_ids.reasoning_blocks(i, "m"), *rest) for i, *rest in calls] == [
+    assert (content, thought, finish_reason) == ("Looking.", "Let me see.", "tool_calls")
+    calls = [(*call_id.split(reasoning.SEPARATOR), *rest) for call_id, *rest in calls]
+    assert [(call_id, reasoning.unpack(packed, "m"), *rest) for call_id, packed, *rest in calls] == [
         ("a", [{"reasoningContent": SIGNED}], "tides", {"port": "Ålesund"}),
         ("b", [{"reasoningContent": REDACTED}], "now", {}),
     ]
@@ -117,7 +120,7 @@ def test_unknown_usage_is_left_out_and_never_zero(usage):
 def test_every_stop_reason_in_botocore_s_model():
     def outcome(stop):
         try:
-            return completion(stop=stop).choices[0].finish_reason
+            return completion(BLOCKS if stop == "tool_use" else BLOCKS[:2], stop).choices[0].finish_reason
         except Unavailable:
             return "error"
 

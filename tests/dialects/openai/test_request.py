@@ -10,12 +10,12 @@ from hypothesis import given
 from hypothesis import strategies as st
 from openai.types.chat.completion_create_params import CompletionCreateParamsStreaming
 
-from cachegate.dialects.chat import tool_call_ids
-from cachegate.dialects.chat.request import REMOVED_FIELDS, TRANSLATED_FIELDS, translate_request
+from cachegate.dialects.openai import reasoning
+from cachegate.dialects.openai.chat_request import ChatRequest
 from cachegate.errors import Invalid, TooLarge
 from cachegate.jsontext import MAX_VALUES, dumps, loads
 from cachegate.planning.catalogue import Catalogue
-from tests.dialects.chat.calls import SCHEMA, TOOL, TOOL_SPEC, assistant, request, result, system, user
+from tests.dialects.openai.calls import SCHEMA, TOOL, TOOL_SPEC, assistant, request, result, system, user
 from tests.support.bodies import HOUR, POINT
 
 CATALOGUE = Catalogue.load()
@@ -29,7 +29,7 @@ NAMED = {"type": "function", "function": {"name": "tides"}}
 
 
 def translated(body, model=SONNET, **keywords):
-    return translate_request(loads(json.dumps(body)), model, **keywords)
+    return ChatRequest(loads(json.dumps(body)), model, **keywords).translate()
 
 
 def sent(body, model=SONNET):
@@ -266,6 +266,10 @@ def test_another_provider_s_call_id_is_replaced_alike_in_the_call_and_its_result
     assert answer["content"][0]["toolResult"]["toolUseId"] == call_id
 
 
+def with_reasoning(call_id, model, contents):
+    return call_id + reasoning.SEPARATOR + reasoning.pack(model, contents)
+
+
 def loop(call_id, effort="low"):
     return request(user(), assistant("Looking.", call_id), result(call_id), tools=[TOOL], reasoning_effort=effort)
 
@@ -277,10 +281,10 @@ def test_the_caller_s_betas_do_not_replace_the_one_that_reasoning_needs():
 
 
 def test_reasoning_comes_back_out_of_a_call_s_id():
-    body = sent(loop(tool_call_ids.with_reasoning("tooluse_1", HAIKU.name, [REASONING])), HAIKU)
+    body = sent(loop(with_reasoning("tooluse_1", HAIKU.name, [REASONING])), HAIKU)
 
-    reasoning, said, call = body["messages"][1]["content"]
-    assert (reasoning, said) == ({"reasoningContent": REASONING}, {"text": "Looking."})
+    thought, said, call = body["messages"][1]["content"]
+    assert (thought, said) == ({"reasoningContent": REASONING}, {"text": "Looking."})
     assert call["toolUse"]["toolUseId"] == body["messages"][2]["content"][0]["toolResult"]["toolUseId"] == "tooluse_1"
     assert body[EXTRA]["thinking"]["type"] == "enabled"
 
@@ -289,8 +293,8 @@ def test_reasoning_comes_back_out_of_a_call_s_id():
     "call_id",
     [
         "tooluse_1",
-        tool_call_ids.with_reasoning("tooluse_1", HAIKU.name, [REASONING])[:40],
-        tool_call_ids.with_reasoning("tooluse_1", OPUS.name, [REASONING]),
+        with_reasoning("tooluse_1", HAIKU.name, [REASONING])[:40],
+        with_reasoning("tooluse_1", OPUS.name, [REASONING]),
     ],
     ids=["replaced", "cut-short", "another-model"],
 )
@@ -318,9 +322,9 @@ def test_a_field_of_the_model_s_own_is_refused_with_where_to_put_it():
 
 @pytest.mark.parametrize("name", sorted(CompletionCreateParamsStreaming.__annotations__))
 def test_each_of_the_sdk_s_fields_is_translated_or_removed_or_refused_by_name(name):
-    if name in REMOVED_FIELDS:
+    if name in ChatRequest.removed_fields:
         assert repairs(request(**{name: "set"})) == [f"field-removed:{name}"]
-    elif name not in TRANSLATED_FIELDS:
+    elif name not in ChatRequest.translated_fields:
         with pytest.raises(Invalid, match=f"^{name}: "):
             translated(request(**{name: "set"}))
 

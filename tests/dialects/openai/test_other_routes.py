@@ -7,7 +7,7 @@ import pytest
 from botocore.exceptions import ClientError
 
 from cachegate.routes import is_admin_path
-from tests.dialects.chat.calls import PATH, TOOL, assistant, request, result, sdk, system, user
+from tests.dialects.openai.calls import PATH, TOOL, assistant, request, result, sdk, system, user
 from tests.gateway.messages import calls as messages
 from tests.support.gateway import SONNET, running
 from tests.support.teams import WHOLE, Team
