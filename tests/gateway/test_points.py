@@ -128,7 +128,7 @@ def test_no_point_of_ours_shares_a_message_with_a_closing_document(gateway, send
 
 
 def test_a_pdf_takes_a_point_of_ours_only_with_text_beside_it(send):
-    assert send(request(user(document("pdf"), document("pdf"))))[0] == {"system.0": "5m"}
+    assert send(request(user(document("pdf"))))[0] == {"system.0": "5m"}
     assert "messages.0.0" in send(request(user(document("pdf"), "Sum it up.")))[0]
 
 

@@ -11,6 +11,7 @@ from hypothesis import strategies as st
 from tests.support.bodies import POINT, assistant, filler, points, request, unmarked, user
 from tests.support.gateway import SONNET
 
+TAKES_PREFILL = "global.anthropic.claude-sonnet-4-5-20250929-v1:0"
 BINDS_REASONING = "global.anthropic.claude-sonnet-5-5"
 
 
@@ -175,9 +176,8 @@ def test_a_miss_names_the_block_as_the_caller_sent_it(pair):
 def test_a_reply_that_the_caller_has_begun_changes_nothing(pair):
     for split, cause, read in (("auto", None, about(3000)), ("off", "shared-inside-block", 0)):
         for question in ("Who?", "Why?"):
-            record = pair.call(
-                request(user(pair.lines(3000, split) + question), assistant("{"), system=()), split=split
-            )
+            body = request(user(pair.lines(3000, split) + question), assistant("{"), system=())
+            record = pair.call(body, TAKES_PREFILL, split=split)
         assert (record["cause"], record["usage"]["cacheReadInputTokens"]) == (cause, read)
 
 

@@ -170,7 +170,7 @@ SCHEMA = {"type": "object", "properties": {}}
 BIG_TOOLS = [tool("find_part", 1500, SCHEMA), tool("order_part"), POINT]
 BASE = {"toolConfig": {"tools": BIG_TOOLS}, "system": [HEAD, POINT], "messages": [user(TAIL, POINT)]}
 GUARDRAIL = {"guardrailConfig": {"guardrailIdentifier": "abc", "guardrailVersion": "1"}}
-FORMAT = {"type": "json_schema", "structure": {"jsonSchema": {"schema": '{"type": "object"}'}}}
+FORMAT = {"type": "json_schema", "structure": {"jsonSchema": {"schema": '{"type": "string"}'}}}
 
 
 @pytest.mark.parametrize(
@@ -261,11 +261,11 @@ def test_nova_past_its_cap(start, up_to_cap, cached):
 
 @pytest.mark.parametrize(("model", "write"), [("us.openai.gpt-5.6-luna", 500), ("openai.gpt-5.5", 0)])
 def test_gpt_models_cache_without_points_for_half_an_hour(bedrock, model, write):
-    bedrock.call(user(HEAD, text(10)), model=model)
+    bedrock.call(user(text(10)), system=[HEAD], model=model)
     bedrock.now = 1799
-    assert bedrock.call(user(HEAD, TAIL), model=model) == (2000, write)
+    assert bedrock.call(user(TAIL), system=[HEAD], model=model) == (2000, write)
     bedrock.now += 1800
-    assert bedrock.call(user(HEAD, TAIL), model=model)[0] == 0
+    assert bedrock.call(user(TAIL), system=[HEAD], model=model)[0] == 0
 
 
 def test_provider_misses_are_seeded(start):

@@ -14,13 +14,13 @@ from tests.local.emulator.bodies import (
     POINT_5M,
     REASONING,
     SONNET,
-    THINKING,
     TOOLS,
     assistant,
     document,
     text,
     tool,
     tool_result,
+    tool_use,
     user,
 )
 
@@ -29,6 +29,7 @@ SONNET_4 = "us.anthropic.claude-sonnet-4-20250514-v1:0"
 AUTOMATIC = {"additionalModelRequestFields": {"cache_control": {"type": "ephemeral"}}}
 SYSTEM_TURN = {"role": "system", "content": [A]}
 CONVERSE = f"/model/{SONNET}/converse"
+SUMMARIZED = {"type": "adaptive", "display": "summarized"}
 
 
 def saying(*content, **fields):
@@ -113,7 +114,7 @@ def test_points_in_unproven_places_can_be_refused(start):
 @pytest.mark.parametrize("counts", [False, True])
 def test_a_point_inside_a_tool_result(start, counts):
     result = {"toolResult": {"toolUseId": "call_0", "content": [text(2000), POINT]}}
-    body = json.dumps({"messages": [user(result)], "toolConfig": TOOLS}).encode()
+    body = json.dumps({"messages": [user(A), assistant(tool_use()), user(result)], "toolConfig": TOOLS}).encode()
     usage = start(nested_points_count=counts).post(CONVERSE, body).json()["usage"]
     assert (usage["cacheWriteInputTokens"] > 0) == counts
 
@@ -137,7 +138,7 @@ def test_a_wrong_shape_is_a_validation_error(bedrock, body, words):
 
 
 def test_thinking_is_bound_to_its_prefix_but_not_to_points(bedrock):
-    request = HELLO | {"modelId": NEWEST, "system": [A], "additionalModelRequestFields": THINKING}
+    request = HELLO | {"modelId": NEWEST, "system": [A], "additionalModelRequestFields": {"thinking": SUMMARIZED}}
     reply = bedrock.client.converse(**request)["output"]["message"]
     request["messages"] = [user(A, POINT), reply, user(A)]
     whole = bedrock.client.converse(**request)["usage"]["inputTokens"]

@@ -20,7 +20,6 @@ from tests.local.emulator.bodies import (
     assistant,
     text,
     tool,
-    tool_result,
     user,
 )
 
@@ -64,7 +63,8 @@ def test_a_named_tool_is_called_with_valid_input_and_its_result_is_answered_in_t
     [call] = content(bedrock, question, toolConfig=OFFER)
     assert list(call["toolUse"]["input"]) == SCHEMA["required"]
     jsonschema.validate(call["toolUse"]["input"], SCHEMA)
-    assert "text" in content(bedrock, question, assistant(call), user(tool_result()), toolConfig=OFFER)[0]
+    result = {"toolResult": {"toolUseId": call["toolUse"]["toolUseId"], "content": [{"text": "found"}]}}
+    assert "text" in content(bedrock, question, assistant(call), user(result), toolConfig=OFFER)[0]
     assert "text" in content(bedrock, user({"text": "Please find_parts."}), toolConfig=OFFER)[0]
 
     _, start, *deltas, _, end, _ = bedrock.client.converse_stream(
@@ -82,7 +82,8 @@ def test_a_forced_tool_is_called(bedrock, choice, name):
     assert content(bedrock, user(text(10)), toolConfig=OFFER | {"toolChoice": choice})[0]["toolUse"]["name"] == name
 
 
-def test_structured_output_fits_its_schema(bedrock):
+def test_structured_output_fits_its_schema(start):
+    bedrock = start(family_rules=False)
     wanted = {"type": "json_schema", "structure": {"jsonSchema": {"schema": json.dumps(SCHEMA)}}}
     [reply] = content(bedrock, user(text(10)), outputConfig={"textFormat": wanted})
     jsonschema.validate(json.loads(reply["text"]), SCHEMA)

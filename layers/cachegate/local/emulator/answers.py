@@ -6,6 +6,7 @@ from typing import Any
 
 from cachegate.jsontext import Json, dumps
 from cachegate.local.emulator.claude import SIGNATURE_PREFIX
+from cachegate.local.emulator.models import Model
 from cachegate.local.emulator.prompt import Prompt, count_tokens, fingerprint
 
 _STRING_FORMATS = {"date": "2026-01-01", "date-time": "2026-01-01T00:00:00Z", "uri": "https://example.com/"}
@@ -23,24 +24,34 @@ class Answer:
 
     @property
     def tokens(self) -> int:
-        return max(1, round(sum(count_tokens(*member) for block in self.content for member in block.items())))
+        return max(
+            bool(self.content), round(sum(count_tokens(*member) for block in self.content for member in block.items()))
+        )
 
 
-def answer(prompt: Prompt) -> Answer:
+def answer(prompt: Prompt, model: Model, script: list[Json] | None = None) -> Answer:
+    """`script` is what to say in place of a made-up answer."""
     name = fingerprint(prompt.blocks)
-    thought = {"text": "This is emulated thinking.", "signature": SIGNATURE_PREFIX + name}
-    content: list[Json] = [{"reasoningContent": {"reasoningText": thought}}] if prompt.thinking else []
+    content = _made_up(prompt, model, name) if script is None else script
+    most = prompt.max_tokens or model.default_max_tokens
+    if most and content and (text := content[-1].get("text")) and (share := most / count_tokens("text", text)) < 1:
+        return Answer(name, [{"text": text[: int(len(text) * share)]}], "max_tokens")
+    return Answer(name, content, "tool_use" if any("toolUse" in block for block in content) else "end_turn")
+
+
+def _made_up(prompt: Prompt, model: Model, name: str) -> list[Json]:
+    content: list[Json] = []
+    if prompt.thinking:
+        shown = prompt.thinking.get("display", "omitted" if model.omits_thinking else "summarized") != "omitted"
+        thought = {"text": "This is emulated thinking." if shown else "", "signature": SIGNATURE_PREFIX + name}
+        content.append({"reasoningContent": {"reasoningText": thought}})
     if tool := _tool_to_call(prompt):
         schema = tool.get("inputSchema", {}).get("json", {})
         call = {"toolUseId": f"tooluse_emulated_{name}", "name": tool["name"], "input": _example(schema, schema) or {}}
-        return Answer(name, [*content, {"toolUse": call}], "tool_use")
-
-    text = f"This is an emulated reply ({name[:12]}): no model read the prompt."
+        return [*content, {"toolUse": call}]
     if prompt.output_schema:
-        text = dumps(_example(prompt.output_schema, prompt.output_schema)).decode()
-    if prompt.max_tokens and (share := prompt.max_tokens / count_tokens("text", text)) < 1:
-        return Answer(name, [{"text": text[: int(len(text) * share)]}], "max_tokens")
-    return Answer(name, [*content, {"text": text}], "end_turn")
+        return [*content, {"text": dumps(_example(prompt.output_schema, prompt.output_schema)).decode()}]
+    return [*content, {"text": f"This is an emulated reply ({name[:12]}): no model read the prompt."}]
 
 
 def _tool_to_call(prompt: Prompt) -> Json | None:

@@ -4,17 +4,22 @@ The gateway has its own table and its own arithmetic, so each checks the other.
 """
 
 import re
-from collections.abc import Mapping
+import threading
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, replace
 from typing import Any
 
+from cachetools import FIFOCache
+
 from cachegate.jsontext import loads
+from cachegate.local.emulator.cache import Lookup
 from cachegate.local.emulator.models import Target
 from cachegate.local.emulator.usage import Usage
 
 _TIER_FACTORS = {"priority": 1.75, "flex": 0.5, "optimized": 1.25}
 _ONE_HOUR_WRITE = 2
 _GEOGRAPHIC_PREMIUM = 1.1
+_MOST_UNREAD_BLOCKS = 200_000
 
 
 @dataclass(frozen=True)
@@ -40,7 +45,12 @@ _PRICES = {
     "anthropic.claude-haiku-4-5-20251001-v1:0": _ListPrice(1, 5),
     "amazon.nova-pro-v1:0": _NOVA_PRO,
     "amazon.titan-embed-text-v2:0": _ListPrice(0.02, 0, geographic_premium=False),
+    "cohere.embed-english-v3": _ListPrice(0.1, 0, geographic_premium=False),
+    "cohere.embed-v4:0": _ListPrice(0.12, 0, geographic_premium=False),
+    "amazon.ergo-1.0": _ListPrice(1, 3, read=0.03),
     "openai.gpt-5.6-luna": _ListPrice(0.2, 1.2),
+    "openai.gpt-5.6-sol": _ListPrice(5, 30),
+    "openai.gpt-6.2-sol": _ListPrice(2, 10, read=0.05),
 }
 _PRICES_BY_REGION = {
     ("amazon.nova-pro-v1:0", "eu-central-1"): replace(_NOVA_PRO, input=1.05, output=4.2),
@@ -79,3 +89,21 @@ def priced(usage: Usage, target: Target, region: str) -> Usage:
     return replace(
         usage, usd=usd * _TIER_FACTORS.get(target.tier or "", 1) * _TIER_FACTORS.get(target.latency or "", 1)
     )
+
+
+class UnreadWrites:
+    """Totals the premium paid for writes that no call has read. Of several writes of one block, a read repays one."""
+
+    def __init__(self) -> None:
+        self.usd = 0.0
+        self._premiums: FIFOCache[bytes, float] = FIFOCache(_MOST_UNREAD_BLOCKS)
+        self._lock = threading.Lock()
+
+    def add(self, lookup: Lookup, price: Callable[[Usage], Usage]) -> None:
+        plain = price(Usage(input=1)).usd
+        premium = {hour: max(price(Usage(write=1, write_1h=hour)).usd - plain, 0) for hour in (False, True)}
+        with self._lock:
+            self.usd -= sum(self._premiums.pop(key, 0) for key in lookup.read)
+            for key, tokens, for_an_hour in lookup.written:
+                self._premiums[key] = tokens * premium[for_an_hour]
+                self.usd += self._premiums[key]

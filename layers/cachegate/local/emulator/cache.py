@@ -7,17 +7,18 @@ parallel cold calls all pay. Lifetimes run from the start of the call.
 import random
 import threading
 from collections import OrderedDict
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
 
 from cachegate.local.emulator.models import Model
 from cachegate.local.emulator.prefixes import Prefixes
-from cachegate.local.emulator.prompt import FIVE_MINUTES, ONE_HOUR, Block
+from cachegate.local.emulator.prompt import FIVE_MINUTES, ONE_HOUR, Block, Prompt
 from cachegate.local.emulator.rules import Rules
 from cachegate.local.emulator.usage import Usage
 
 _IMPLICIT_TTL = 1800
+_GPT_WRITES, _GPT_MESSAGE_ENDS = 4, 20
 _PURGE_EVERY = 60
 # Expiry alone would not bound memory under a stopped clock or a flood of distinct prompts.
 _CAPACITY = 50_000
@@ -33,6 +34,10 @@ class Lookup:
     usage: Usage
     started: float
     ttls: dict[bytes, int]
+    read: Sequence[bytes] = ()
+    """The key of each block that was read."""
+    written: Sequence[tuple[bytes, int, bool]] = ()
+    """The key and tokens of each block that was billed as a write, and whether it was for an hour."""
 
 
 class Cache:
@@ -50,9 +55,9 @@ class Cache:
         with self._lock:
             self._entries.clear()
 
-    def look_up(self, blocks: list[Block], prefixes: Prefixes, model: Model, now: float) -> Lookup:
+    def look_up(self, prompt: Prompt, prefixes: Prefixes, model: Model, now: float) -> Lookup:
         rules, keys = self._rules, prefixes.keys
-        points = self._points(blocks, prefixes.sizes, model)
+        points = self._points(prompt, prefixes.sizes, model)
         with self._lock:
             lost = bool(points) and self._random.random() < rules.miss_rate
             entries = {} if lost else {at: self._entries[key] for at, key in enumerate(keys) if key in self._entries}
@@ -61,7 +66,7 @@ class Cache:
             (
                 at
                 for point, ttl in points.items()
-                for at in self._reach(blocks, point, model)
+                for at in self._reach(prompt, point, model)
                 if at in live and (rules.long_point_reads_short_entry or live[at] >= ttl)
             ),
             default=-1,
@@ -75,7 +80,13 @@ class Cache:
             if hit >= 0 and (at <= hit or rules.entry_inherits_short_ttl):
                 ttl = min(ttl, live[hit])
             ttls[at] = max(ttl, live.get(at, 0))
-        return Lookup(_bill(prefixes, points, hit, model), now, {keys[at]: ttl for at, ttl in ttls.items()})
+        usage, sizes = _bill(prefixes, points, hit, model), [0, *prefixes.sizes]
+        written = [
+            (keys[at], sizes[at + 1] - sizes[at], sizes[at + 1] <= usage.read + usage.write_1h)
+            for at in range(hit + 1, len(keys))
+            if sizes[at + 1] <= usage.read + usage.write
+        ]
+        return Lookup(usage, now, {keys[at]: ttl for at, ttl in ttls.items()}, keys[: hit + 1], written)
 
     def store(self, lookup: Lookup) -> None:
         now = lookup.started
@@ -90,18 +101,34 @@ class Cache:
             while len(self._entries) > _CAPACITY:
                 self._entries.popitem(last=False)
 
-    def _points(self, blocks: list[Block], sizes: list[int], model: Model) -> dict[int, int]:
+    def _points(self, prompt: Prompt, sizes: list[int], model: Model) -> dict[int, int]:
         """The TTL of each point that can cache anything, by the index of its block."""
+        blocks = prompt.blocks
         if model.caching == "implicit":
             points = dict.fromkeys(range(len(blocks)), _IMPLICIT_TTL)
+        elif model.caching == "breakpoints":
+            unasked = [] if prompt.explicit else [len(blocks) - 1]
+            written = [*(at for at, block in enumerate(blocks) if block.points), *unasked][-_GPT_WRITES:]
+            points = dict.fromkeys(written + self._system_end(prompt), _IMPLICIT_TTL)
         else:
             points = {at: ONE_HOUR if "1h" in b.points else FIVE_MINUTES for at, b in enumerate(blocks) if b.points}
         cap = None if self._rules.caches_up_to_cap else model.cap
         return {at: ttl for at, ttl in points.items() if model.minimum <= sizes[at] <= (cap or sizes[at])}
 
-    def _reach(self, blocks: list[Block], point: int, model: Model) -> Iterator[int]:
-        """The blocks at which a point looks for an entry. Only Claude looks behind the point itself."""
+    def _system_end(self, prompt: Prompt) -> list[int]:
+        """The end of the system prompt, if GPT caches there unasked."""
+        ends = [at for at, block in enumerate(prompt.blocks) if block.section == "system"][-1:]
+        return ends if self._rules.implicit_finds_system_prompt and not prompt.explicit else []
+
+    def _reach(self, prompt: Prompt, point: int, model: Model) -> Iterator[int]:
+        """The blocks at which a point looks for an entry."""
+        blocks = prompt.blocks
         yield point
+        if model.caching == "breakpoints":
+            yield from (at for at in range(point) if blocks[at].points)
+            if self._rules.implicit_follows_history and not prompt.explicit:
+                ends = [at for at in range(point) if blocks[at].role != blocks[at + 1].role == "assistant"]
+                yield from ends[-_GPT_MESSAGE_ENDS:]
         if model.family != "claude":
             return
         added = 0

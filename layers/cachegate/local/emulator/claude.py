@@ -48,7 +48,7 @@ def validate(prompt: Prompt, model: Model, rules: Rules, automatic: bool) -> Non
         last.points.append(ttl_of(control, "cache_control"))
     _check_ttls(prompt.blocks, model)
     if model.binds_thinking:
-        _check_binding(prompt)
+        _check_binding(prompt, rules)
     if not model.keeps_thinking:
         _forget_old_thinking(prompt)
 
@@ -95,9 +95,12 @@ def _check_ttls(blocks: list[Block], model: Model) -> None:
             short_seen |= ttl != "1h"
 
 
-def _check_binding(prompt: Prompt) -> None:
+def _check_binding(prompt: Prompt, rules: Rules) -> None:
     """Only signatures that the emulator issued can be checked. Any other is accepted."""
-    behaviour = (prompt.thinking or {}).get("block_binding", {}).get("prefix_mismatch_behavior")
+    binding = (prompt.thinking or {}).get("block_binding", {})
+    for name in binding.keys() - {rules.binding_field}:
+        raise extra_input_error(f"thinking.block_binding.{name}")
+    behaviour = binding.get(rules.binding_field)
     drop = behaviour == "drop_block" and _BINDING_BETA in prompt.fields.get("anthropic_beta", [])
     kept: list[Block] = []
     for block in prompt.blocks:

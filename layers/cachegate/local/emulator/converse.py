@@ -6,7 +6,7 @@ from typing import Annotated, Any, Literal
 import msgspec
 
 from cachegate.jsontext import Json, loads
-from cachegate.local.emulator import claude
+from cachegate.local.emulator import claude, refusals
 from cachegate.local.emulator.errors import (
     NO_CACHING,
     NOTHING_TO_CACHE,
@@ -53,7 +53,7 @@ class _Request(msgspec.Struct, rename="camel"):
     guardrail_config: Json = {}
 
 
-def read(body: Json, target: Target, rules: Rules) -> Prompt:
+def read(body: Json, target: Target, rules: Rules, *, streams: bool = False) -> Prompt:
     request, model = msgspec.convert(body, _Request), target.model
     _check_request(request, body, target)
     tools = request.tool_config
@@ -94,6 +94,8 @@ def read(body: Json, target: Target, rules: Rules) -> Prompt:
         claude.validate(prompt, model, rules, automatic=model.automatic)
     elif "cache_control" in fields:
         raise extraneous_key_error("#", "cache_control")
+    if rules.family_rules:
+        refusals.check(body, target.name, streams=streams)
     return prompt
 
 
@@ -160,11 +162,11 @@ def _check_point(point: Json, place: str, model: Model) -> None:
         raise constraint_error(f"{place}.cachePoint.type", "satisfy enum value set: [default]")
     if point.get("ttl") not in (None, "5m", "1h"):
         raise constraint_error(f"{place}.cachePoint.ttl", "satisfy enum value set: [5m, 1h]")
-    if model.names_refused_field:
+    if model.names_refused_field or (model.family == "ergo" and not place.startswith("system")):
         raise BedrockError("This model doesn't support the cachePoint field. Remove cachePoint and try again.")
-    if model.caching != "points":
+    if model.caching != "points" and model.family != "ergo":
         raise BedrockError(NO_CACHING, 403)
-    if model.family == "nova" and point.get("ttl"):
+    if model.family != "claude" and point.get("ttl"):
         raise BedrockError("Extended TTL prompt caching is only supported for Anthropic models")
 
 

@@ -4,9 +4,10 @@ import random
 import threading
 from collections import deque
 from collections.abc import Mapping
-from dataclasses import KW_ONLY, dataclass, replace
+from dataclasses import KW_ONLY, dataclass, field, replace
 from typing import Literal, get_args
 
+from cachegate.jsontext import Json
 from cachegate.local.emulator.errors import NOTHING_TO_CACHE, BedrockError
 from cachegate.local.emulator.replies import Counts
 from cachegate.local.emulator.usage import Usage
@@ -17,6 +18,7 @@ Kind = Literal[
     "unavailable",
     "refuse-points",
     "hang",
+    "drop",
     "cut",
     "end-early",
     "stream-error",
@@ -30,6 +32,7 @@ Kind = Literal[
     "tier-full",
     "forget",
     "close-idle",
+    "answer",
 ]
 
 _ERRORS = {
@@ -55,6 +58,8 @@ class Fault:
     # In place of an error's usual status and words.
     status: int | None = None
     message: str | None = None
+    # The Converse blocks that the model gives as its `answer`.
+    content: list[Json] | None = field(default=None, hash=False)
 
     def __post_init__(self) -> None:
         if self.kind not in get_args(Kind):

@@ -56,7 +56,10 @@ def read(body: Json, model: Model, rules: Rules, guardrail: str | None) -> Promp
             raise model_error(f"messages.{index}: all messages must have non-empty content")
         if effort := (message.output_config or {}).get("effort"):
             efforts[len(blocks)] = effort
-        blocks += _blocks(message.content, "messages", f"messages.{index}.content", index, message.role)
+        content = _blocks(message.content, "messages", f"messages.{index}.content", index, message.role)
+        if "clear_at" in body["messages"][index] and any(block.points for block in content):
+            raise model_error(f"messages.{index}: a message with clear_at cannot have cache_control")
+        blocks += content
     # A message's effort is part of the prefix from where it stands.
     blocks = [replace(block, effort=efforts[at]) if at in efforts else block for at, block in enumerate(blocks)]
     prompt = Prompt(

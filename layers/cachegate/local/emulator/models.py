@@ -23,8 +23,9 @@ class Overheads:
 
 @dataclass(frozen=True)
 class Model:
-    family: Literal["claude", "nova", "other"] = "other"
-    caching: Literal["points", "implicit", "none"] = "none"
+    family: Literal["claude", "nova", "ergo", "other"] = "other"
+    caching: Literal["points", "implicit", "breakpoints", "none"] = "none"
+    """`breakpoints` is GPT's: implicit by default, with markers that only the Responses API can carry."""
     minimum: int = 1024
     cap: int | None = None
     one_hour: bool = False
@@ -37,15 +38,18 @@ class Model:
     system_role: bool = False
     keeps_thinking: bool = False
     binds_thinking: bool = False
+    omits_thinking: bool = False
+    """Gives only a signature, unless `display` asks for a summary."""
+    default_max_tokens: int | None = None
     overheads: Overheads = Overheads()
 
 
-_UNCACHED_CLAUDE = Model("claude", overheads=Overheads(0, 180, 320, 80, 4, 3))
+_UNCACHED_CLAUDE = Model("claude", default_max_tokens=4096, overheads=Overheads(0, 180, 320, 80, 4, 3))
 _CLAUDE_3_5 = replace(_UNCACHED_CLAUDE, caching="points")
 _CLAUDE_4 = replace(_CLAUDE_3_5, needs_profile=True)
 _CLAUDE_4_5 = replace(_CLAUDE_4, one_hour=True, counts_tokens=True)
 _CLAUDE_4_6 = replace(_CLAUDE_4_5, keeps_thinking=True)
-_CLAUDE_4_7 = replace(_CLAUDE_4_6, counts_tokens=False, automatic=True, new_api=True)
+_CLAUDE_4_7 = replace(_CLAUDE_4_6, counts_tokens=False, automatic=True, new_api=True, omits_thinking=True)
 _CLAUDE_5 = replace(_CLAUDE_4_7, system_role=True, minimum=512)
 _CURRENT_CLAUDE = replace(_CLAUDE_5, binds_thinking=True)
 
@@ -87,7 +91,8 @@ _FAMILIES = {
     r"anthropic\.claude-(3-|v2|instant)[-a-z0-9:]*": _UNCACHED_CLAUDE,
     r"amazon\.nova-2-(lite|pro)[-a-z0-9]*:\d+": replace(_NOVA, overheads=Overheads(opening=50, before_tools=800)),
     r"amazon\.nova-(micro|lite|pro|premier)-v1:\d+": _NOVA,
-    r"openai\.gpt-(5\.6|6)[-a-z0-9.:]*": Model(caching="implicit", names_refused_field=True),
+    r"amazon\.ergo-[-a-z0-9.:]+": Model("ergo", "implicit", needs_profile=True),
+    r"openai\.gpt-(daybreak-\w+-)?(5\.6|6)[-a-z0-9.:]*": Model(caching="breakpoints", names_refused_field=True),
     r"(openai\.gpt-5\.[45]|xai\.grok-4\.[67])[-a-z0-9.:]*": Model(caching="implicit", reports_writes=False),
     r"moonshotai\.kimi-k3[-a-z0-9.:]*": Model(names_refused_field=True),
     r"deepseek\.r1-v1:0": Model(needs_profile=True),
@@ -95,7 +100,7 @@ _FAMILIES = {
 }
 
 _ARN = re.compile(r"arn:aws[-a-z]*:bedrock:[-a-z0-9]*:\d*:([-a-z]+)/(.+)")
-_GEOGRAPHY = re.compile(r"(global|us|us-gov|eu|apac|jp|au|ca)\.")
+_GEOGRAPHY = re.compile(r"(global|us|us-gov|eu|apac|jp|au|ca|in)\.")
 # The model behind an application profile or a stored prompt that the emulator was not told about.
 _UNDECLARED = "us.anthropic.claude-sonnet-4-6"
 

@@ -5,13 +5,15 @@ from base64 import b64decode
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import dataclass
+from functools import partial
+from hashlib import sha256
 from math import ceil
 
 import msgspec
 
 from cachegate.errors import Invalid
 from cachegate.jsontext import Json, loads
-from cachegate.local.emulator import converse, messages, replies
+from cachegate.local.emulator import converse, messages, replies, responses, retrieval
 from cachegate.local.emulator.answers import Answer, answer
 from cachegate.local.emulator.errors import BedrockError, constraint_error, model_error
 from cachegate.local.emulator.models import Target, resolve
@@ -25,6 +27,8 @@ _GUARDRAIL_VERSION = re.compile(r"[1-9]\d{0,7}|DRAFT")
 _CHARACTERS_PER_TEXT_UNIT = 1000
 _ACCOUNT = "arn:aws:bedrock:us-east-1:123456789012"
 
+_Render = Callable[[Answer, replies.Counts, Target, bool], replies.Reply]
+
 
 @dataclass(frozen=True)
 class Call:
@@ -34,10 +38,12 @@ class Call:
     prompt: Prompt
     prefixes: Prefixes
     answer: Answer
-    render: Callable[[Answer, replies.Counts, Target, bool], replies.Reply]
+    render: _Render
 
 
-def read_call(operation: str, target: Target, body: bytes, headers: Mapping[str, str], rules: Rules) -> Call:
+def read_call(
+    operation: str, target: Target, body: bytes, headers: Mapping[str, str], rules: Rules, script: list[Json] | None
+) -> Call:
     if target.model.needs_profile and not target.profile:
         raise BedrockError(
             f"Invocation of model ID {target.name} with on-demand throughput isn’t supported. "
@@ -45,16 +51,31 @@ def read_call(operation: str, target: Target, body: bytes, headers: Mapping[str,
         )
     with _rejecting_malformed_input():
         request = loads(body)
+        render: _Render
         if operation.startswith("converse"):
-            prompt, render = converse.read(request, target, rules), replies.converse
+            prompt, render = converse.read(request, target, rules, streams=operation != "converse"), replies.converse
+        elif operation.startswith("responses"):
+            issuer = sha256(f"{headers.get('host')} {target.name}".encode()).hexdigest()[:16]
+            prompt, render = responses.read(request, target, issuer), partial(responses.reply, request, issuer)
+        elif retrieval.serves(target.name, operation):
+            (prompt, result), script = retrieval.run(target.name, request), []
+            render = partial(replies.given, result)
         elif target.model.family == "claude":
             guardrail = headers.get("x-amzn-bedrock-guardrailidentifier")
             prompt, render = messages.read(request, target.model, rules, guardrail), replies.messages
         else:
             prompt, render = Prompt([Block("messages", "body", "body", request)]), replies.native
-        if (found := sum(len(block.points) for block in prompt.blocks)) > _MAX_POINTS:
+        found = sum(len(block.points) for block in prompt.blocks)
+        if found > _MAX_POINTS and target.model.caching != "breakpoints":
             raise model_error(f"A maximum of {_MAX_POINTS} blocks with cache_control may be provided. Found {found}.")
-        return Call(target, prompt, measure(prompt, target, rules), answer(prompt), render)
+        return Call(target, prompt, measure(prompt, target, rules), answer(prompt, target.model, script), render)
+
+
+def read_responses_call(body: bytes, profiles: Mapping[str, str]) -> tuple[str, Target]:
+    """The operation and the model, which this route has in its body."""
+    with _rejecting_malformed_input():
+        request = loads(body)
+        return "responses-stream" if request.get("stream") else "responses", resolve(request["model"], profiles)
 
 
 def count_tokens(target: Target, body: bytes, rules: Rules) -> Json:

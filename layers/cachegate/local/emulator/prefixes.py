@@ -21,6 +21,7 @@ def measure(prompt: Prompt, target: Target, rules: Rules) -> Prefixes:
     has_tools = any(block.section == "tools" for block in prompt.blocks)
     settings = _settings(prompt, target, rules)
     chain = sha256(dumps([target.name, None if rules.profiles_share_entries else target.profile]))
+    chain.update(dumps(prompt.prefix_settings))
     size: float = extra.opening + has_tools * extra.before_tools
     keys, sizes, message = [], [], -1
     for block in prompt.blocks:

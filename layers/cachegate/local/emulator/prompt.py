@@ -53,6 +53,9 @@ class Prompt:
     output_schema: Json | None = None
     fast: bool = False
     guardrail: str | None = None
+    # On GPT: only the marked blocks are cached, and these further settings are part of the prefix.
+    explicit: bool = False
+    prefix_settings: Any = None
 
     @property
     def thinking(self) -> Json | None:

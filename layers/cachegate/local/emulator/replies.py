@@ -1,6 +1,6 @@
 """An answer and its usage, as the body or the stream of each dialect."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -27,6 +27,9 @@ class Reply:
     # The event that gives the stop reason, if the dialect has one.
     stop: bytes | None = None
     opens_with_usage: bool = False
+    stream_type: str = "application/vnd.amazon.eventstream"
+    # Writes an error, from its name and message, as an event.
+    exception: Callable[[str, str], bytes] = frames.exception
 
 
 def converse(answer: Answer, counts: Counts, target: Target, stream: bool) -> Reply:
@@ -63,11 +66,17 @@ def _converse_events(answer: Answer) -> Iterator[tuple[str, Json]]:
         if call := block.get("toolUse"):
             start = {"toolUseId": call["toolUseId"], "name": call["name"]}
             yield "contentBlockStart", at | {"start": {"toolUse": start}}
-            deltas = [{"toolUse": {"input": piece}} for piece in _pieces(dumps(call["input"]).decode())]
+            deltas = [{"toolUse": {"input": piece}} for piece in pieces(dumps(call["input"]).decode())]
         elif reasoning := block.get("reasoningContent"):
-            deltas = [{"reasoningContent": {name: text}} for name, text in reasoning["reasoningText"].items()]
+            parts = reasoning.get("reasoningText", reasoning)
+            deltas = [{"reasoningContent": {name: text}} for name, text in parts.items() if text]
+        elif cited := block.get("citationsContent"):
+            deltas = [*cited["content"], *({"citation": citation} for citation in cited["citations"])]
+        elif image := block.get("image"):
+            yield "contentBlockStart", at | {"start": {"image": {"format": image["format"]}}}
+            deltas = [{"image": {"source": image["source"]}}]
         else:
-            deltas = [{"text": piece} for piece in _pieces(block["text"])]
+            deltas = [{"text": piece} for piece in pieces(block["text"])]
         yield from (("contentBlockDelta", at | {"delta": delta}) for delta in deltas)
         yield "contentBlockStop", at
     yield "messageStop", {"stopReason": answer.stop_reason}
@@ -110,13 +119,13 @@ def _anthropic_block(block: Json) -> Json:
 def _anthropic_deltas(block: Json) -> tuple[Json, list[Json]]:
     """The empty block that opens, and the deltas that fill it."""
     if block["type"] == "tool_use":
-        pieces = _pieces(dumps(block["input"]).decode())
-        return block | {"input": {}}, [{"type": "input_json_delta", "partial_json": piece} for piece in pieces]
+        parts = pieces(dumps(block["input"]).decode())
+        return block | {"input": {}}, [{"type": "input_json_delta", "partial_json": piece} for piece in parts]
     names = [name for name in block if name != "type"]
     deltas = [
         {"type": f"{name}_delta", name: piece}
         for name in names
-        for piece in ([block[name]] if name == "signature" else _pieces(block[name]))
+        for piece in ([block[name]] if name == "signature" else pieces(block[name]))
     ]
     return block | dict.fromkeys(names, ""), deltas
 
@@ -140,19 +149,22 @@ def _iterations(counts: Json) -> Json:
     return {"iterations": [first, {"type": "message"} | _anthropic_usage(counts)]}
 
 
+def given(body: Json, answer: Answer, counts: Counts, target: Target, stream: bool) -> Reply:
+    """InvokeModel on a model that generates no text."""
+    return Reply(body, _count_headers(counts) | _tier_headers(target))
+
+
 def native(answer: Answer, counts: Counts, target: Target, stream: bool) -> Reply:
     """InvokeModel on any other model. Only Bedrock's own headers and metrics are faithful; the body is approximate."""
     text = answer.content[-1]["text"]
     if stream:
-        events = [frames.chunk(_native_body(target.name, piece, stream)) for piece in _pieces(text)]
+        events = [frames.chunk(_native_body(target.name, piece, stream)) for piece in pieces(text)]
         last = _native_body(target.name, "", stream) | _invocation_metrics(counts)
         return Reply({}, _tier_headers(target), events, [frames.chunk(last)])
     return Reply(_native_body(target.name, text, stream), _count_headers(counts) | _tier_headers(target))
 
 
 def _native_body(model: str, text: str, stream: bool) -> Json:
-    if "embed" in model:
-        return {"embedding": [0.6, 0.8], "message": text}
     if model.startswith("amazon.nova") and stream:
         return {"contentBlockDelta": {"delta": {"text": text}, "contentBlockIndex": 0}}
     if model.startswith("amazon.nova"):
@@ -180,5 +192,5 @@ def _invocation_metrics(counts: Counts) -> Json:
     return {"amazon-bedrock-invocationMetrics": metrics | latencies}
 
 
-def _pieces(text: str) -> list[str]:
+def pieces(text: str) -> list[str]:
     return [text[start : start + _DELTA_CHARACTERS] for start in range(0, len(text), _DELTA_CHARACTERS)]

@@ -21,6 +21,10 @@ class Rules:
     nested_points_count: bool = False
     unproven_places_accepted: bool = True
     caches_up_to_cap: bool = True
+    implicit_finds_system_prompt: bool = True
+    implicit_follows_history: bool = True
+    binding_field: str = "prefix_mismatch_behavior"
+    family_rules: bool = True
     overheads: bool = True
     betas: frozenset[str] | None = None
     miss_rate: float = 0.0
@@ -28,11 +32,12 @@ class Rules:
 
     @classmethod
     def unfavourable(cls) -> Self:
-        """The readings under which a placement saves least, with tokens that follow from characters alone."""
+        """The readings under which a placement saves least, for made-up traffic: any turns, and no overheads."""
         return cls(
             lookback=19,
             collapse_runs=False,
             long_point_reads_short_entry=False,
             entry_inherits_short_ttl=True,
+            family_rules=False,
             overheads=False,
         )

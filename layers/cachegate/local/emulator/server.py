@@ -12,7 +12,7 @@ from typing import Any, Self
 from urllib.parse import unquote
 
 from cachegate.jsontext import Json, dumps
-from cachegate.local.emulator import billing, frames, operations, replies, signatures
+from cachegate.local.emulator import billing, operations, replies, signatures
 from cachegate.local.emulator.cache import Cache
 from cachegate.local.emulator.errors import BedrockError
 from cachegate.local.emulator.faults import Fault, Faults, counts_to_report
@@ -25,6 +25,7 @@ from cachegate.local.emulator.usage import Usage
 _MODEL_ROUTE = re.compile(r"POST /model/([^/]+)/(converse(?:-stream)?|invoke(?:-with-response-stream)?|count-tokens)")
 _GUARDRAIL_ROUTE = re.compile(r"POST /guardrail/([^/]+)/version/([^/]+)/apply")
 _PROFILE_ROUTE = re.compile(r"GET /inference-profiles/([^/]+)")
+_RESPONSES_ROUTE, _RETENTION_ROUTE = "POST /openai/v1/responses", "GET /data-retention"
 _POLL_SECONDS = 0.05
 _EVENTS_BEFORE_A_BREAK = 2
 _COMPACTION = Usage(input=150_000, output=3000)
@@ -51,6 +52,7 @@ class Emulator:
     `profiles` maps application profile ARNs to model ids. With `credentials`, an access key and its secret, signatures
     are verified. `event_delay` is the pause in seconds between the events of a stream. `first_byte_delay` is how long a
     model call takes to begin its answer; what it writes to the cache can be read only from then on.
+    `retention` is the account's data retention mode, or None if the caller may not ask for it.
     """
 
     def __init__(
@@ -63,7 +65,9 @@ class Emulator:
         credentials: tuple[str, str] | None = None,
         event_delay: float = 0,
         first_byte_delay: float = 0,
+        retention: str | None = "inherit",
     ) -> None:
+        self.retention = retention
         self._clock = clock
         self._rules = rules or Rules()
         self._profiles = profiles or {}
@@ -71,6 +75,7 @@ class Emulator:
         self._event_delay = event_delay
         self._first_byte_delay = first_byte_delay
         self._cache = Cache(self._rules)
+        self._unread = billing.UnreadWrites()
         self._faults = Faults()
         self._received: deque[Received] = deque(maxlen=keep)
         self._lock = threading.Lock()
@@ -99,8 +104,13 @@ class Emulator:
 
     @property
     def entries(self) -> int:
-        """How many cache entries are held."""
+        """How many cache entries there are."""
         return len(self._cache)
+
+    @property
+    def unread_premium(self) -> float:
+        """The dollars paid above the input price for cache writes that no later call has read."""
+        return self._unread.usd
 
     def inject(self, *faults: Fault) -> None:
         """Queues faults: each applies to one model call, in turn."""
@@ -115,12 +125,20 @@ class Emulator:
 
     def _respond(self, connection: Connection, body: bytes) -> None:
         request = Received(connection.path, {name.lower(): value for name, value in connection.headers.items()}, body)
-        with self._lock:
-            self._received.append(request)
         route = f"{connection.command} {request.path.partition('?')[0]}"
+        if route != _RETENTION_ROUTE:
+            with self._lock:
+                self._received.append(request)
         try:
             signatures.check(connection.command, request.path, request.headers, body, self._credentials)
-            if found := _PROFILE_ROUTE.fullmatch(route):
+            if route == _RESPONSES_ROUTE:
+                self._call_model(connection, request, *operations.read_responses_call(body, self._profiles))
+                return
+            if route == _RETENTION_ROUTE:
+                if self.retention is None:
+                    raise BedrockError("User is not authorized to perform: bedrock:GetAccountDataRetention", 403)
+                result = {"mode": self.retention}
+            elif found := _PROFILE_ROUTE.fullmatch(route):
                 result = operations.get_inference_profile(unquote(found[1]), self._profiles)
             elif found := _GUARDRAIL_ROUTE.fullmatch(route):
                 result = operations.apply_guardrail(unquote(found[1]), found[2], body)
@@ -135,7 +153,10 @@ class Emulator:
         except BedrockError as error:
             error_type = f"{error.name}:http://internal.amazon.com/coral/com.amazon.bedrock/"
             request.status = error.status
-            reply = _buffered(error.status, {"message": str(error)}, {"x-amzn-ErrorType": error_type})
+            if route == _RESPONSES_ROUTE:
+                reply = _buffered(error.status, {"error": {"message": str(error), "code": error.name}}, {})
+            else:
+                reply = _buffered(error.status, {"message": str(error)}, {"x-amzn-ErrorType": error_type})
         connection.send(reply, last=True)
 
     def _call_model(self, connection: Connection, request: Received, operation: str, target: Target) -> None:
@@ -144,7 +165,9 @@ class Emulator:
         kind = fault.kind if fault else None
         if fault and (kind in ("throttle", "internal-error", "unavailable") or (kind == "stream-error" and not stream)):
             raise fault.error()
-        call = operations.read_call(operation, target, request.body, request.headers, self._rules)
+        call = operations.read_call(
+            operation, target, request.body, request.headers, self._rules, fault.content if fault else None
+        )
         if fault and kind == "refuse-points" and call.prompt.marked:
             raise fault.error()
         if kind == "forget":
@@ -152,7 +175,7 @@ class Emulator:
 
         target = billing.with_tier(target, operation, request.headers, request.body, full=kind == "tier-full")
         price = partial(billing.priced, target=target, region=billing.signed_region(request.headers))
-        lookup = self._cache.look_up(call.prompt.blocks, call.prefixes, target.model, self._clock())
+        lookup = self._cache.look_up(call.prompt, call.prefixes, target.model, self._clock())
         request.usage = price(replace(lookup.usage, output=call.answer.tokens))
         counts, reported = counts_to_report(request.usage, kind)
         opening = reported and price(replace(lookup.usage, output=replies.OPENING_OUTPUT))
@@ -166,6 +189,10 @@ class Emulator:
             self._hang(fault)
         self._stopped.wait(self._first_byte_delay)
         self._cache.store(lookup)
+        self._unread.add(lookup, price)
+        if kind == "drop":
+            connection.close_connection = True
+            return
         request.status = 200
 
         if stream:
@@ -193,7 +220,7 @@ class Emulator:
             fault_at = len(reply.events) if fault.kind == "end-early" else _EVENTS_BEFORE_A_BREAK
         reports = {0: opening, events.index(next(e for e in reply.closing if e in events)): final}
 
-        unsent = head(200, "application/vnd.amazon.eventstream", {"Transfer-Encoding": "chunked", **reply.headers})
+        unsent = head(200, reply.stream_type, {"Transfer-Encoding": "chunked", **reply.headers})
         so_far = counted = Usage()
 
         def flush(more: bytes = b"", *, last: bool = False) -> None:
@@ -216,7 +243,7 @@ class Emulator:
                 case Fault("stream-error") as failure:
                     error = failure.error()
                     name = "ModelStreamErrorException" if error.status == 424 else error.name
-                    return flush(chunked(frames.exception(name, str(error))) + LAST_CHUNK, last=True)
+                    return flush(chunked(reply.exception(name, str(error))) + LAST_CHUNK, last=True)
             unsent, so_far = unsent + chunked(event), reports.get(index) or so_far
         return flush(LAST_CHUNK, last=True)
 
