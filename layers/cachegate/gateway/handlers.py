@@ -32,11 +32,21 @@ _LOOKUPS: dict[str, Callable[[Services, HttpRequest, Caller], HttpResponse]] = {
 _ERROR_FORMATS = {route.name: ERROR_FORMATS[route.protocol] for route in ROUTES}
 
 
-def handle(services: Services, route_name: str, http: HttpRequest) -> HttpResponse:
-    """Never raises: any error becomes a response in the route's format."""
+def handle(
+    services: Services,
+    route_name: str,
+    http: HttpRequest,
+    admit: Callable[[HttpRequest, str], HttpRequest] | None = None,
+) -> HttpResponse:
+    """Never raises: any error becomes a response in the route's format.
+
+    With `admit`, `http` has no body yet: given the team, it takes a place in the server and reads the body.
+    """
     error_format = _ERROR_FORMATS[route_name]
     try:
         caller = services.authenticator.authenticate(http.headers, "invoke")
+        if admit:
+            http = admit(http, caller.team)
         if route_name in _READERS:
             response = call_model(_READERS[route_name], services, http, caller)
         else:
