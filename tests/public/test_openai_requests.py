@@ -1,13 +1,28 @@
 """Chat Completions requests that real clients sent to OpenAI: each is served intact, or refused as the docs say."""
 
 import json
+import re
 from collections import Counter
 from pathlib import Path
+
+import pytest
 
 from tests.dialects.openai.calls import MODEL, PATH, validated
 
 PAGE = (Path(__file__).parents[2] / "docs/reference/openai.md").read_text()
 REFUSED = PAGE.partition("## What is refused")[2].partition("\n## ")[0]
+OUTCOMES = {
+    "openai_requests.jsonl": {
+        "served": 97,
+        "file_id": 2,
+        "input_audio": 7,
+        "image_url": 4,
+        "web_search_options": 4,
+        "moderation": 3,
+    },
+    "openai_requests_more.jsonl": {"served": 26, "input_audio": 3, "moderation": 1},
+}
+ADDS_TEXT = re.compile("(text|turn|instruction)-added|name-as-text")
 
 
 def given_content(request):
@@ -34,9 +49,10 @@ def sent_content(blocks):
                 yield from (result["toolUseId"], *sent_content(result["content"]))
 
 
-def test_every_recorded_request_is_served_intact_or_refused_for_a_documented_reason(shared, gateway):
+@pytest.mark.parametrize(("file", "expected"), OUTCOMES.items())
+def test_every_recorded_request_is_served_intact_or_refused_for_a_documented_reason(shared, gateway, file, expected):
     outcomes = Counter()
-    for line in (shared / "data/openai_requests.jsonl").read_text().splitlines():
+    for line in (shared / "data" / file).read_text().splitlines():
         request = json.loads(line)["request"] | {"model": MODEL}
         response = gateway.http.post(PATH, json=request)
         if response.status_code == 400:
@@ -48,16 +64,16 @@ def test_every_recorded_request_is_served_intact_or_refused_for_a_documented_rea
         sent = gateway.sent
         content = [*sent_content([*sent.get("system", ()), *(b for m in sent["messages"] for b in m["content"])])]
         repairs = response.headers.get("x-cachegate-repairs", "")
-        if "text-added" in repairs:
-            content.remove("filename pdf")
-        assert content == [*given_content(request)]
+        given = [*given_content(request)]
+        if ADDS_TEXT.search(repairs):
+            content = [each for each in content if each in given]
+        assert content == given
         specs = [tool["toolSpec"] for tool in sent.get("toolConfig", {}).get("tools", ()) if "toolSpec" in tool]
         tools = [(spec["name"], spec.get("description", ""), spec["inputSchema"]["json"]) for spec in specs]
-        functions = [tool["function"] for tool in request.get("tools", ())]
-        assert "tools-declared" in repairs or tools == [
-            (f["name"], f["description"], f["parameters"]) for f in functions
+        functions = [
+            (f["name"], f["description"], f["parameters"]) for f in (t["function"] for t in request.get("tools", ()))
         ]
+        assert "tools-declared" in repairs or tools[: -1 if "format-as-tool" in repairs else None] == functions
         outcomes["served"] += 1
 
-    refused = {"input_audio": 7, "image_url": 4, "response_format": 4, "web_search_options": 4, "moderation": 3}
-    assert outcomes == {"served": 93, "file_id": 2} | refused
+    assert outcomes == expected

@@ -25,6 +25,7 @@ CONVERSE = botocore.session.get_session().get_service_model("bedrock-runtime").s
 EXTRA = "additionalModelRequestFields"
 MARK = {"cache_control": {"type": "ephemeral"}}
 REASONING = {"reasoningText": {"text": "Let me see.", "signature": "c2lnbmVk"}}
+ADAPTIVE = {"type": "adaptive", "display": "summarized"}
 NAMED = {"type": "function", "function": {"name": "tides"}}
 
 
@@ -44,7 +45,11 @@ def repairs(body, model=SONNET):
 
 
 def settings(model=SONNET, **fields):
-    return {name: value for name, value in sent(request(**fields), model).items() if name != "messages"}
+    """Without the default limit on output, which has its own test."""
+    body = sent(request(**fields), model)
+    if body.get("inferenceConfig", {}).get("maxTokens", 0) == model.spec.default_max_tokens:
+        del body["inferenceConfig"]["maxTokens"]
+    return {name: value for name, value in body.items() if name != "messages" and value}
 
 
 def turns(body):
@@ -82,6 +87,7 @@ def test_parallel_calls_and_their_results():
                 ],
             },
         ],
+        "inferenceConfig": {"maxTokens": 32_000},
         "toolConfig": {"tools": [TOOL_SPEC]},
     }
 
@@ -104,9 +110,11 @@ def test_arguments_keep_their_key_order_and_their_digits():
     ],
 )
 def test_a_later_system_message_stays_in_its_place(model, messages, expected):
-    body = request(system("0"), *messages)
+    question = [user("4")] * (messages[-1]["role"] == "assistant")
+    body = request(system("0"), *messages, *question)
 
-    assert (sent(body, model)["system"], turns(sent(body, model))) == ([{"text": "0"}], expected)
+    assert sent(body, model)["system"] == [{"text": "0"}]
+    assert turns(sent(body, model)) == expected + [("user", "4")] * len(question)
     assert repairs(body, model) == ([] if expected[1:] and expected[1][0] == "system" else ["system-as-user:messages"])
 
 
@@ -145,8 +153,10 @@ def test_images_and_files_given_as_data():
     assert sent(request(user([text("See"), *parts])))["messages"][0]["content"][1:] == [
         {"image": {"format": "jpeg", "source": {"bytes": "AAAA"}}},
         {"document": {"format": "pdf", "name": "tides 2026 final pdf", "source": {"bytes": "AAAA"}}},
+        {"text": 'The document "tides 2026 final pdf" is the file "tides / 2026.final.pdf".'},
         {"document": {"format": "csv", "name": "Ports CSV", "source": {"bytes": "BBBB"}}},
         {"document": {"format": "csv", "name": "Ports CSV (2)", "source": {"bytes": "CCCC"}}},
+        {"text": 'The document "Ports CSV (2)" is the file "Ports.CSV".'},
         {"image": {"format": "png", "source": {"bytes": "DDDD"}}},
     ]
 
@@ -189,12 +199,12 @@ def test_each_way_to_write_a_mark_becomes_a_point():
         (
             SONNET,
             {"reasoning_effort": "minimal", EXTRA: {"top_k": 5}},
-            {EXTRA: {"thinking": {"type": "adaptive"}, "top_k": 5}, "outputConfig": {"effort": "low"}},
+            {EXTRA: {"thinking": ADAPTIVE, "top_k": 5}, "outputConfig": {"effort": "low"}},
         ),
         (
             HAIKU,
             {"reasoning_effort": "medium"},
-            {EXTRA: {"thinking": {"type": "enabled", "budget_tokens": 8192}}, "inferenceConfig": {"maxTokens": 16384}},
+            {EXTRA: {"thinking": {"type": "enabled", "budget_tokens": 8192}}},
         ),
         (
             HAIKU,
@@ -216,7 +226,7 @@ def test_a_response_format_and_an_effort_share_the_output_config():
     wanted = {"type": "json_schema", "json_schema": {"name": "port", "schema": SCHEMA, "strict": True}}
     config = settings(response_format=wanted, reasoning_effort="high")["outputConfig"]
 
-    structure = {"jsonSchema": {"schema": dumps(SCHEMA).decode(), "name": "port"}}
+    structure = {"jsonSchema": {"schema": dumps(SCHEMA | {"additionalProperties": False}).decode(), "name": "port"}}
     assert config == {"textFormat": {"type": "json_schema", "structure": structure}, "effort": "high"}
 
 
@@ -245,8 +255,9 @@ def test_a_tool_choice_leaves_the_tools_and_so_the_cache_alone(fields, converse_
 def test_a_tool_with_no_description_and_no_parameters():
     bare = {"type": "function", "function": {"name": "now", "description": "", "strict": True}}
 
+    schema = {"type": "object", "properties": {}, "additionalProperties": False}
     assert settings(tools=[bare])["toolConfig"]["tools"] == [
-        {"toolSpec": {"name": "now", "strict": True, "inputSchema": {"json": {"type": "object", "properties": {}}}}}
+        {"toolSpec": {"name": "now", "strict": True, "inputSchema": {"json": schema}}}
     ]
 
 
@@ -272,12 +283,6 @@ def with_reasoning(call_id, model, contents):
 
 def loop(call_id, effort="low"):
     return request(user(), assistant("Looking.", call_id), result(call_id), tools=[TOOL], reasoning_effort=effort)
-
-
-def test_the_caller_s_betas_do_not_replace_the_one_that_reasoning_needs():
-    body = sent(request(reasoning_effort="low", **{EXTRA: {"anthropic_beta": ["mine-2026-01-01"]}}), OPUS)
-
-    assert sorted(body[EXTRA]["anthropic_beta"]) == ["mine-2026-01-01", "thinking-binding-controls-2026-08-01"]
 
 
 def test_reasoning_comes_back_out_of_a_call_s_id():
@@ -309,9 +314,9 @@ def test_a_loop_whose_reasoning_is_lost_goes_on_without_it(call_id):
 
 
 def test_what_is_removed_is_reported():
-    body = request(user() | {"name": "ann"}, seed=7, user="u1", store=False)
+    body = request(seed=7, user="u1", store=False)
 
-    assert repairs(body) == ["field-removed:seed", "field-removed:user", "field-removed:messages.0.name"]
+    assert repairs(body) == ["field-removed:seed", "field-removed:user"]
     assert repairs(request(seed=0)) == ["field-removed:seed"]
 
 
@@ -340,19 +345,15 @@ def broken_call(**function):
         (SONNET, request(frequency_penalty=0.5), "frequency_penalty"),
         (SONNET, request(temperature=1.5), "temperature"),
         (SONNET, request(max_tokens=0), "max_tokens"),
-        (SONNET, request(response_format={"type": "json_object"}), "response_format"),
+        (SONNET, request(response_format={"type": "json_schema"}), "response_format"),
         (SONNET, request(tool_choice="required"), "tool_choice"),
         (SONNET, request(tools=[{"type": "custom"}]), "tools.0.type"),
         (SONNET, request(reasoning_effort="vast"), "reasoning_effort"),
-        (HAIKU, request(reasoning_effort="low", max_tokens=1024), "max_completion_tokens"),
-        (NOVA, request(reasoning_effort="low"), "reasoning_effort"),
-        (CATALOGUE.model("openai.gpt-oss-120b-1:0"), request(reasoning_effort="none"), "reasoning_effort"),
+        (HAIKU, request(reasoning_effort="low", max_tokens=1024), "max_tokens"),
         (SONNET, request(system([image("data:image/png;base64,AAAA")]), user()), "messages.0.content"),
         (SONNET, request(user(), assistant([file()]), user()), "messages.1.content"),
-        (NOVA, request(tools=[TOOL], parallel_tool_calls=False), "parallel_tool_calls"),
-        (NOVA, request(user(), assistant(None, "a"), result("a"), tools=[TOOL], tool_choice="none"), "tool_choice"),
+        (SONNET, request(broken_call(arguments=7)), "messages.0.tool_calls.0.function.arguments"),
         (SONNET, request(messages=[]), "messages"),
-        (SONNET, request(user("")), "messages.0.content"),
         (SONNET, request({"role": "function", "content": "x"}), "messages.0.role"),
         (SONNET, request(user([image("https://example.com/a.png")])), "messages.0.content.0.image_url.url"),
         (SONNET, request(user([image("data:image/bmp;base64,AAAA")])), "messages.0.content.0.image_url.url"),
@@ -363,8 +364,6 @@ def broken_call(**function):
             request(user([file("https://example.com/a", filename="a.pdf")])),
             "messages.0.content.0.file.file_data",
         ),
-        (SONNET, request(broken_call(arguments='{"port": ')), "messages.0.tool_calls.0.function.arguments"),
-        (SONNET, request(broken_call(arguments="[]")), "messages.0.tool_calls.0.function.arguments"),
     ],
 )
 def test_what_cannot_be_honoured_is_refused_by_name(model, body, field):

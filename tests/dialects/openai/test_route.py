@@ -80,7 +80,8 @@ def test_a_conversation_costs_the_same_as_through_converse():
         for question in QUESTIONS:
             messages.append(bodies.user(question))
             while messages[-1]["role"] == "user":
-                reply = converse.converse(bodies.request(*messages, system=[{"text": prompt}], tools=[TOOL_SPEC]))
+                body = bodies.request(*messages, system=[{"text": prompt}], tools=[TOOL_SPEC])
+                reply = converse.converse(body | {"inferenceConfig": {"maxTokens": 32_000}})
                 messages.append(reply.json()["output"]["message"])
                 if use := messages[-1]["content"][0].get("toolUse"):
                     answer = {"toolUseId": use["toolUseId"], "content": [{"text": "Noon"}]}
