@@ -56,6 +56,8 @@ class UpstreamRequest:
     """What is sent instead, as it is."""
     repairs: list[Repair] = field(default_factory=list)
     response_format: ResponseFormat = BEDROCK
+    reply_headers: Mapping[str, str] = field(default_factory=dict)
+    """They replace Bedrock's."""
     user: str | None = None
     """The caller's own name for the person behind the call."""
     amend: Callable[[bytes, str], bytes | None] | None = None
@@ -118,12 +120,14 @@ def _translated(
     translator = request_translator(given.body, given.model, has_stored_prompt=bool(given.options.prompt))
     translation = translator.translate()
     body = _with_header_fields(translation.body | {"requestMetadata": given.metadata}, http.headers)
-    operation = "converse-stream" if translation.streams else "converse"
+    can_stream = given.model.spec.streams_tools or "toolConfig" not in body
+    operation = "converse-stream" if translation.streams and can_stream else "converse"
     return replace(
         _converse_request(operation, given.model, body, given.options, http, caller),
         headers={},
         repairs=given.repairs + translation.repairs,
         response_format=OpenAiFormat(reply_translator(given.body, translation, http.id, int(time.time()))),
+        reply_headers={"content-type": OpenAiFormat.stream_type} if translation.streams else {},
         user=given.user,
         amend=dropping_unbound_reasoning,
     )

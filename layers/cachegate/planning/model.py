@@ -102,6 +102,8 @@ class ModelSpec(Struct, frozen=True, forbid_unknown_fields=True):
     """A conversation may begin, or end, with the model's own turn."""
     tool_choices: frozenset[Literal["any", "tool"]] = frozenset({"any", "tool"})
     """The ways in which it can be made to call a tool."""
+    streams_tools: bool = True
+    """Takes tools in ConverseStream."""
     tool_name_hyphens: bool = True
     empty_results: bool = False
     in_results: frozenset[Literal["image", "document"]] = frozenset({"image"})

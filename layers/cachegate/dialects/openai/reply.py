@@ -113,13 +113,14 @@ class ReplyTranslator(ABC):
         """As server-sent events. `is_last` means that they end a whole reply."""
 
     def whole(self, raw: bytes) -> bytes:
+        """Converse's reply. A caller who asked for a stream, of a model that cannot give one, gets all its events."""
         # Python's own JSON, because a reply may have a lone surrogate. A fraction keeps its digits.
         reply = json.loads(raw, parse_float=lambda digits: Raw(digits.encode()))
         if not isinstance(blocks := dig(reply, "output", "message", "content"), list):
             raise Unavailable("Bedrock's reply held no message.")
-        for event, payload in [*_as_events(blocks), ("messageStop", reply), ("metadata", reply)]:
-            list(self.events(event, payload))
-        return ascii_json(self.result())
+        steps = [*_as_events(blocks), ("messageStop", reply), ("metadata", reply)]
+        events = [event for name, payload in steps for event in self.events(name, payload)]
+        return self.framed(iter(events), is_last=True) if self.translation.streams else ascii_json(self.result())
 
     def start(self) -> Events:
         if not self._has_started:

@@ -114,8 +114,10 @@ class RequestTranslator(ABC):
             may_prefill=not (thinks or output_config or forces_tool),
             tools_as_text=bool(self.history.called) and not tool_fields,
         )
-        if spec.reasoning == "budget" and thinks and (forces_tool or settings.lacks_reasoning(body["messages"])):
-            self.repairs += [Repair("field-removed", asked.path)] if effort else []
+        # Claude does not reason before a forced call, and with a budget it refuses a loop whose reasoning is lost.
+        is_lost = spec.reasoning == "budget" and settings.lacks_reasoning(body["messages"])
+        if effort not in (None, "none") and is_claude(self.model) and (forces_tool or is_lost):
+            self.repairs.append(Repair("field-removed", asked.path))
             effort, thinks = None, own_thinking
 
         stop = self._stop_sequences()

@@ -73,7 +73,7 @@ def inlined(schema: Json) -> Json | None:
 
 
 def without_lookaround(schema: Json) -> Json:
-    fitted: Json = _rewritten(schema, lambda node: _in_words(node, _refused_patterns(node)))
+    fitted: Json = _rewritten(schema, lambda node: in_words(node, _refused_patterns(node)))
     return fitted
 
 
@@ -105,7 +105,7 @@ def _closed(node: Json, used: Counter[str]) -> Json:
     refused += ["minItems"] * (node.get("minItems", 0) not in (0, 1)) + ["format"] * (
         node.get("format") not in _FORMATS
     )
-    return _in_words(node, refused)
+    return in_words(node, refused)
 
 
 def _length(value: Any) -> int:
@@ -116,7 +116,7 @@ def _refused_patterns(node: Json) -> list[str]:
     return ["pattern"] if _LOOKAROUND.search(str(node.get("pattern"))) else []
 
 
-def _in_words(node: Json, keywords: Collection[str]) -> Json:
+def in_words(node: Json, keywords: Collection[str]) -> Json:
     """Moves these keywords to the description, where the model still reads them."""
     if not keywords:
         return node

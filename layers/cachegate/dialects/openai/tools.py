@@ -20,6 +20,7 @@ CUSTOM_SCHEMA = {"type": "object", "properties": {"input": {"type": "string"}}, 
 _NOT_IN_NAME = {True: re.compile(r"[^a-zA-Z0-9_-]"), False: re.compile(r"[^a-zA-Z0-9_]")}
 """By whether the model takes hyphens."""
 _LONGEST_NAME = 64
+_NOT_AT_THE_TOP = ("anyOf", "oneOf", "allOf")
 
 
 class Tool(NamedTuple):
@@ -57,7 +58,8 @@ class Tools:
             self._repairs.append(Repair("tool-renamed", path))
         given = expect(definition.get("parameters") or {"properties": {}}, dict, f"{path}.parameters")
         # Converse refuses a schema that does not say that it is of an object.
-        given = schema = given if "type" in given else {"type": "object"} | given
+        given = given if "type" in given else {"type": "object"} | given
+        schema = schemas.in_words(given, [keyword for keyword in _NOT_AT_THE_TOP if keyword in given])
         if not self._spec.schema_refs:
             schema = schemas.inlined(schema) or schema
         if not self._spec.schema_lookaround:
