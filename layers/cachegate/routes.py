@@ -45,12 +45,13 @@ ROUTES = [
     *_under(_ANTHROPIC, GatewayRoute("messages", "POST", "/messages", "anthropic")),
     *_under(_ANTHROPIC, GatewayRoute("count-message-tokens", "POST", "/messages/count_tokens", "anthropic")),
     *_under(_OPENAI, GatewayRoute("chat-completions", "POST", "/chat/completions", "openai")),
+    *_under(_OPENAI, GatewayRoute("responses", "POST", "/responses", "openai")),
     *_under(_EITHER, GatewayRoute("list-models", "GET", "/models", "openai")),
     *_under(_EITHER, GatewayRoute("get-model", "GET", "/models/{model:path}", "openai")),
 ]
 
 _CALL_BEDROCK = "Call Bedrock itself for it, from a client with AWS credentials and Bedrock's own endpoint."
-_USE_CHAT = "Use Chat Completions, at /v1/chat/completions."
+_SEND_HISTORY = "It stores nothing, so send the whole history in each POST /v1/responses."
 UNSERVED_ROUTES = [
     *(
         UnservedRoute(path, "bedrock", f"The gateway does not serve {operation}. {_CALL_BEDROCK}")
@@ -61,15 +62,26 @@ UNSERVED_ROUTES = [
             "/async-invoke/{rest:path}": "GetAsyncInvoke",
         }.items()
     ),
+    UnservedRoute("/rerank", "bedrock", "The gateway does not serve Rerank. Call the model with InvokeModel."),
     *(
         UnservedRoute(prefix + path, "openai", f"The gateway does not serve {api}. {instead}")
         for prefix in _OPENAI
-        for path, api, instead in [
-            ("/responses", "the Responses API", _USE_CHAT),
-            ("/responses/{rest:path}", "the Responses API", _USE_CHAT),
-            ("/completions", "the legacy Completions API", _USE_CHAT),
-            ("/embeddings", "OpenAI's Embeddings API", "Use Bedrock's InvokeModel, at /model/{id}/invoke."),
+        for paths, api, instead in [
+            ("/responses/{rest:path}", "stored responses, or compaction", _SEND_HISTORY),
+            ("/conversations /conversations/{rest:path}", "stored conversations", _SEND_HISTORY),
+            ("/completions", "the legacy Completions API", "Use Chat Completions, at /v1/chat/completions."),
+            ("/files /files/{rest:path}", "the Files API", "Send each file in the request, as a base64 data: URL."),
+            ("/vector_stores /vector_stores/{rest:path}", "vector stores", "Use /v1/embeddings with a store of yours."),
+            ("/batches /batches/{rest:path}", "the Batch API", "Send each request alone."),
+            ("/images/{rest:path} /audio/{rest:path}", "OpenAI's images or audio", "Use /model/{id}/invoke."),
+            ("/moderations", "the Moderations API", "Use ApplyGuardrail, at /guardrail/{id}/version/{version}/apply."),
         ]
+        for path in paths.split()
+    ),
+    UnservedRoute("/messages", "anthropic", "The path lacks /v1: use /v1/messages."),
+    *(
+        UnservedRoute(path, "openai", f"The base URL lacks /v1: add it, so that the path is /v1{path}.")
+        for path in ("/chat/completions", "/responses", "/embeddings")
     ),
 ]
 HEALTH_PATH = "/health"
