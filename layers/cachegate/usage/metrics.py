@@ -4,12 +4,13 @@ CloudWatch bills each metric name under each combination of dimension values, so
 operator chose, and a count of something rare is sent only when it happens.
 """
 
+import time
 from collections.abc import Iterator, Mapping
+from functools import cache
 from http import HTTPStatus
 from typing import Any
 
 import msgspec
-from aws_lambda_powertools.metrics.provider.cloudwatch_emf.cloudwatch import AmazonCloudWatchEMFProvider
 
 from cachegate.usage.record import UNCACHEABLE, Record
 
@@ -24,10 +25,6 @@ _UNITS = {"USD": "None", "Ms": "Milliseconds", "Percent": "Percent"}
 # Such calls would have missed with any version of a prompt, so they do not show that one has got worse.
 _NOT_THE_PROMPTS_FAULT = frozenset({"below-minimum", "unsupported-model", "caching-off", "holdout"})
 
-# Given its metrics and dimensions as arguments, the provider keeps no state, so threads can share it.
-_provider = AmazonCloudWatchEMFProvider(namespace=NAMESPACE)
-_provider.service = ""  # Otherwise POWERTOOLS_SERVICE_NAME would add a dimension that no alarm knows.
-
 
 def line(record: Record, environment: str, budget_used_percent: float | None = None) -> str:
     """The call's metrics, as JSON without a line ending."""
@@ -36,13 +33,18 @@ def line(record: Record, environment: str, budget_used_percent: float | None = N
     document |= {name: value for name, value in {"Error": record.error, **ids}.items() if value}
     directives = []
     for dimensions, values in _groups(record, environment, budget_used_percent):
-        known = {name: {"Value": value, "Unit": _unit(name)} for name, value in values.items() if value is not None}
-        if known:
-            document.update(_provider.serialize_metric_set(known, dict(dimensions), {}))
-            directives += document["_aws"]["CloudWatchMetrics"]
-    # Powertools gives all of a line's metrics the same dimensions. The format allows a directive for each group.
-    document["_aws"]["CloudWatchMetrics"] = directives
+        if known := {name: value for name, value in values.items() if value is not None}:
+            document.update(dimensions, **known)
+            directives.append(_directive(tuple(dimensions), tuple(known)))
+    document["_aws"] = {"Timestamp": int(time.time() * 1000), "CloudWatchMetrics": directives}
     return msgspec.json.encode(document).decode()
+
+
+@cache
+def _directive(dimensions: tuple[str, ...], names: tuple[str, ...]) -> msgspec.Raw:
+    """Tells CloudWatch which of a line's fields are metrics. Powertools would give them all the same dimensions."""
+    metrics = [{"Name": name, "Unit": _unit(name)} for name in names]
+    return msgspec.Raw(msgspec.json.encode({"Namespace": NAMESPACE, "Dimensions": [dimensions], "Metrics": metrics}))
 
 
 def _unit(name: str) -> str:
@@ -54,19 +56,24 @@ def _groups(
 ) -> Iterator[tuple[Dimensions, MetricValues]]:
     overall = {"Environment": environment}
     version = overall | {
-        "Team": record.team,
+        "Team": record.team_name,
         "Prompt": record.prompt or "none",
         "Version": "none" if record.version is None else str(record.version),
     }
     traffic = _traffic(record)
-    rare = {"UnpricedChargeUSD": record.unpriced_charge_usd, "Failovers": len(record.failovers) or None}
+    rare = {
+        "WastedUSD": record.wasted_usd or None,
+        "UnpricedChargeUSD": record.unpriced_charge_usd,
+        "UnknownAttempts": record.unknown_attempts or None,
+        "Failovers": len(record.failovers) or None,
+    }
     yield overall, {**traffic, **_failure_counts(record), **rare}
     yield version, {**traffic, "NetMisses": _net_miss(record)}
     # A prompt under the minimum is listed, since its author can act on that. A model with no cache is not.
     has_no_cache = record.outcome == UNCACHEABLE and record.cause == "unsupported-model"
     if record.cause and record.outcome != "hit" and not has_no_cache:
         yield overall | {"Cause": record.cause}, {"Misses": 1, "LostUSD": record.lost_usd or None}
-    yield overall | {"Team": record.team}, {"Requests": 1, "BudgetUsedPercent": budget_used_percent}
+    yield overall | {"Team": record.team_name}, {"Requests": 1, "BudgetUsedPercent": budget_used_percent}
 
 
 def _traffic(record: Record) -> MetricValues:
