@@ -153,7 +153,7 @@ class AdminFunction:
         settings = {
             **dict.fromkeys(("AWS_ACCESS_KEY_ID", "AWS_SECRET_ACCESS_KEY"), "local"),
             **dict.fromkeys(("AWS_REGION", "AWS_DEFAULT_REGION"), REGION),
-            **dict.fromkeys(("CACHEGATE_ENVIRONMENT", "CACHEGATE_SECRET_ARN"), "usage"),
+            **dict.fromkeys(("CACHEGATE_ENVIRONMENT", "CACHEGATE_SECRET_NAME"), "usage"),
             "AWS_EC2_METADATA_DISABLED": "true",
             "AWS_ENDPOINT_URL": url,
             "AWS_CA_BUNDLE": str(tls.authority),

@@ -33,8 +33,9 @@ def test_totals_are_grouped_filtered_and_paged(api, tables):
         return [(row["key"], row["requests"], row["savedUsd"]) for row in report["items"]], report["next"]
 
     assert rows("") == ([("support@2", 2, 0.5), ("triage@2", 1, 0.25)], None)
-    assert rows("limit=1") == ([("support@2", 2, 0.5)], "1")
-    assert rows("limit=1&cursor=1") == ([("triage@2", 1, 0.25)], None)
+    first, cursor = rows("limit=1")
+    assert first == [("support@2", 2, 0.5)]
+    assert rows(f"limit=1&cursor={cursor}") == ([("triage@2", 1, 0.25)], None)
     assert rows("by=day&since=2026-12-25&prompt=support")[0] == [("2026-12-25", 1, 0.25), ("2027-01-24", 2, 0.5)]
     assert rows("by=model&until=2026-12-25")[0] == [("claude", 1, 0.25)]
     assert rows("until=0001-01-01")[0] == []

@@ -6,6 +6,7 @@ from pathlib import Path
 
 import pytest
 
+from cachegate.cli.output import dollars
 from cachegate.local.emulator import Fault
 from cachegate.usage.items import writes
 from cachegate.usage.record import Record
@@ -125,15 +126,15 @@ def test_a_prompts_versions_are_compared_per_call(run, gateway):
     cost, wait = (sum(record[name] for record in first) / 3 for name in ("costUsd", "firstByteMs"))
     assert rows[2:5] == ["faq@1 faq@2", "Serves prod prod canary, 10%", "Calls 3 2"]
     assert re.fullmatch(r"Hit rate 6\d\.\d% \(3\) 0\.0% \(1\)", rows[5])
-    assert rows[6] == f"Cost a call ${cost:.4f} (3) ${second['costUsd']:.4f} (1)"
+    assert rows[6] == f"Cost a call {dollars(cost)} (3) {dollars(second['costUsd'])} (1)"
     assert rows[8] == f"First byte {wait:,.0f} ms (3) {second['firstByteMs']:,.0f} ms (1)"
     assert rows[9] == "Errors 0.0% (3) 50.0% (2)"
 
 
 def test_a_call_of_unknown_price_shows_what_the_budget_was_charged(run, gateway):
     record = gateway.record(call(gateway, {"messages": [turn(POLICIES)]}, model="global.anthropic.claude-sonnet-12"))
-    assert f"${record['chargedUsd']:.4f} to the budget, at a cautious rate" in run("explain --last")
-    assert f"Budgets were charged ${record['chargedUsd']:.4f}" in run("usage --by model")
+    assert f"{dollars(record['chargedUsd'])} to the budget, at a cautious rate" in run("explain --last")
+    assert f"Budgets were charged {dollars(record['chargedUsd'])}" in run("usage --by model")
 
 
 def test_explain_says_how_long_a_call_was_held(run, gateway):

@@ -20,7 +20,7 @@ PLANNED_SHARE, HOLDOUT_SHARE = 0.4, 0.8
 
 def arm(rng, conversations, mean_share, sigma):
     """Conversations of log-normal size. All the turns of one share its luck with the cache."""
-    groups = [[0.0, 0.0] for _ in range(items.HOLDOUT_GROUPS)]
+    groups = [[0.0, 0.0] for _ in range(items.GROUPS)]
     for _ in range(conversations):
         uncached, group = rng.lognormvariate(0, sigma), rng.choice(groups)
         group[0] += uncached * mean_share * rng.uniform(0.4, 1.6)

@@ -34,15 +34,17 @@ class Store(UsageQueries):
         return record.id
 
     def totals(self, teams, by, since, until, **where):
-        return totals.report(self.table, teams, totals.groupings(by), since, until, where).rows
+        return totals.report(
+            self.table, dict(zip(teams, teams, strict=True)), totals.groupings(by), since, until, where
+        ).rows
 
     def rows(self, by, *names, teams=("search",), since=TODAY, **options):
         return [tuple(row[name] for name in names) for row in self.totals(teams, by, since, TODAY, **options)]
 
-    def pages(self, **options):
+    def pages(self, outcome=None, **options):
         after, pages = None, []
         while not pages or after:
-            page, after = self.requests("search", after=after, **options)
+            page, after = self.requests("search", where={"outcome": outcome} if outcome else {}, after=after, **options)
             pages.append([request["id"] for request in page])
         return pages
 
@@ -125,8 +127,10 @@ def test_totals_are_exact_after_200_concurrent_calls(any_store):
         "timedRequests": 200, "firstByteMs": 350, "chargedUsd": 60,
         "cacheWrite5mInputTokens": 58_500, "cacheWrite1hInputTokens": 4500,
         "savedVsAsSentUsd": None, "unknownAsSentRequests": 200,
+        "wastedUsd": None, "unknownWastedRequests": 200, "feeLeftOutRequests": 0,
     }  # fmt: skip
-    assert any_store.totals(["search"], "day", TODAY, TODAY) == [{"key": "2026-12-25", "day": "2026-12-25", **expected}]
+    day = {"key": "2026-12-25", "day": "2026-12-25", "withoutHoldout": None}
+    assert any_store.totals(["search"], "day", TODAY, TODAY) == [day | expected]
     noon = "2026-12-25T12:00:00.000Z"
     about = {"id": "c", "firstTime": noon, "lastTime": noon, "truncated": False}
     assert any_store.conversation("search", "c") == about | expected
@@ -192,7 +196,7 @@ def test_views_are_what_their_types_declare(store):
 
 
 def test_bad_questions_are_refused(store):
-    for options in ({"outcome": "hits"}, {"limit": 0}, {"limit": 1001}, {"after": "x"}):
+    for options in ({"limit": 0}, {"limit": 1001}, {"after": "x"}):
         with pytest.raises(Invalid):
             store.requests("search", **options)
     with pytest.raises(Invalid, match="'prompt-version', 'workload'"):

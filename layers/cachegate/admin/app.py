@@ -13,7 +13,7 @@ from aws_lambda_powertools.event_handler import APIGatewayRestResolver, Response
 from aws_lambda_powertools.utilities.data_classes import APIGatewayProxyEvent
 
 from cachegate import jsontext, logs
-from cachegate.admin import console, identity, openapi, planning, prompts, usage
+from cachegate.admin import calls, console, identity, openapi, planning, prompts, usage
 from cachegate.admin.routing import AdminRequest, DryRun, Route
 from cachegate.errors import Forbidden, Invalid, RateLimited, RequestError, TooLarge, Unauthenticated
 from cachegate.jsontext import Json
@@ -24,7 +24,7 @@ from cachegate.storage.table import Clock, TableError, Tables
 from cachegate.teams.authenticator import Authenticator
 from cachegate.teams.revocations import RevocationCheck
 
-ROUTES = [*identity.routes, *prompts.routes, *planning.routes, *usage.routes]
+ROUTES = [*identity.routes, *prompts.routes, *planning.routes, *calls.routes, *usage.routes]
 MAX_BODY_BYTES = 6 * 2**20
 """Lambda's own limit on an event, so that the local server takes no more than a deployment would."""
 

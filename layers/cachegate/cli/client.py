@@ -63,9 +63,8 @@ class Client:
     def get(self, *path: object, **query: object) -> Any:
         return self.send("GET", *path, query=query).body
 
-    def pages(self, *path: object, member: str = "items", **query: object) -> Iterator[Json]:
+    def pages(self, *path: object, member: str = "items", cursor: str | None = None, **query: object) -> Iterator[Json]:
         """The entries of every page of a list."""
-        cursor = None
         while True:
             page = self.get(*path, **query, cursor=cursor)
             yield from page[member]

@@ -25,6 +25,7 @@ _TTLS = {"5m": "5 minutes", "1h": "1 hour"}
 @click.option("--workload", metavar="NAME", help="With --last: of this workload.")
 @click.option("--cause", metavar="NAME", help="With --last: with this cause.")
 @click.option("--key", metavar="ID", help="With --last: made with the key of this id, or by this subject.")
+@click.option("--tag", metavar="NAME=VALUE", help="With --last: with this tag.")
 @json_option
 def command(request_id: str | None, last: bool, as_json: bool, **filters: str | None) -> None:
     """Say why a call hit or missed the cache, and what to do about it.
@@ -34,13 +35,15 @@ def command(request_id: str | None, last: bool, as_json: bool, **filters: str | 
     if last == bool(request_id):
         raise click.UsageError("Give either a request's id or --last.")
     if request_id and any(filters.values()):
-        raise click.UsageError("--outcome and --conversation go with --last, as do --workload, --cause and --key.")
+        raise click.UsageError(
+            "--outcome and --conversation go with --last, as do --workload, --cause, --key and --tag."
+        )
     client = Client.from_environment()
-    if request_id:
-        call = client.get("requests", request_id)
-    elif not (call := next(client.pages("requests", member="items", **filters, limit=1), None)):
+    latest = client.pages("requests", member="items", **filters, limit=1)
+    if last and not (request_id := next((call["id"] for call in latest), None)):
         raise CommandError(f"This team has no {'such ' if any(filters.values()) else ''}call on record.")
 
+    call = client.get("requests", request_id)
     if as_json:
         print_json(call)
     else:
@@ -49,8 +52,8 @@ def command(request_id: str | None, last: bool, as_json: bool, **filters: str | 
 
 def print_call(call: Json) -> None:
     click.secho(inert(_headline(call)), bold=True)
-    if call["explanation"]:
-        click.echo(inert(call["explanation"]))
+    for sentence in filter(None, [call["failure"], call["explanation"]]):
+        click.echo(inert(sentence))
     click.echo()
     for title, text in _details(call):
         if text:
@@ -73,7 +76,10 @@ def _details(call: Json) -> Iterator[tuple[str, str | None]]:
     yield "Cost", _cost(call["costUsd"], call["savedUsd"])
     if (saved := call["savedVsAsSentUsd"]) is not None:
         yield "As sent", f"about {dollars(call['costUsd'] + saved)} with only the caller's own points (an estimate)"
-    if call["costUsd"] is None and call["chargedUsd"]:
+    yield "Fees left out", ", ".join(call["feesLeftOut"])
+    if attempts := call["unknownAttempts"]:
+        yield "Unknown", f"{attempts} of its attempts may have been billed, and gave no counts"
+    if (call["chargedUsd"] or 0) > (call["costUsd"] or 0):
         yield "Charged", f"{dollars(call['chargedUsd'])} to the budget, at a cautious rate"
     if call["tier"] not in (None, "default"):
         yield "Tier", call["tier"]
@@ -89,6 +95,8 @@ def _details(call: Json) -> Iterator[tuple[str, str | None]]:
     yield "Prompt", call["prompt"] and "@".join(map(str, filter(None, [call["prompt"], call["version"]])))
     yield "Workload", call["workload"]
     yield "Conversation", call["conversation"]
+    yield "Tags", ", ".join(f"{name}={value}" for name, value in call["tags"].items())
+    yield "Scores", ", ".join(f"{name}={value:g}" for name, value in call["scores"].items())
     yield "Key", call["keyId"]
     yield "Arm", call["arm"]
     yield "Upstream", call["upstream"]

@@ -7,6 +7,7 @@ import re
 import sys
 from collections.abc import Iterable, Sequence
 from datetime import UTC, datetime
+from decimal import Decimal
 
 import click
 import msgspec
@@ -64,7 +65,9 @@ def print_csv(columns: Sequence[str], rows: Iterable[Sequence[object]]) -> None:
 def dollars(amount: float | None) -> str:
     if amount is None:
         return "unknown"
-    return f"{'-' if amount < 0 else ''}${abs(amount):,.{2 if abs(amount) >= 10 else 4}f}"
+    # Below a cent, three significant digits: a call to a small model costs millionths of a dollar.
+    places = 2 if abs(amount) >= 10 else min(max(4, 2 - Decimal(amount).adjusted()), 9)
+    return f"{'-' if amount < 0 else ''}${abs(amount):,.{places}f}"
 
 
 def percent(share: float | None) -> str:

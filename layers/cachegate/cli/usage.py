@@ -4,6 +4,7 @@ from collections.abc import Callable, Sequence
 from contextlib import suppress
 from datetime import datetime
 from functools import partial
+from itertools import chain
 from typing import get_args
 
 import click
@@ -13,10 +14,13 @@ from cachegate.cli.output import dollars, inert, json_option, percent, print_csv
 from cachegate.errors import Invalid
 from cachegate.jsontext import Json
 from cachegate.usage.items import HOURS_DAYS, INFREQUENT
+from cachegate.usage.record import TAG
 from cachegate.usage.totals import groupings
 from cachegate.usage.views import Grouping, Totals
 
 _DAY = click.DateTime(["%Y-%m-%d", "%Y/%m/%d", "%Y.%m.%d"])
+
+_MOST_NAMED = 5
 
 Columns = dict[str, Callable[[Json], object]]
 
@@ -47,6 +51,7 @@ _SPENDING: Columns = {
     "Ex writes": lambda row: percent(row["hitRateIgnoringWrites"]),
     "Cost": lambda row: dollars(row["costUsd"]),
     "Saved": lambda row: dollars(row["savedUsd"]),
+    "Wasted": lambda row: dollars(row["wastedUsd"]),
     "Vs as sent": lambda row: dollars(row["savedVsAsSentUsd"]),
     "Hit ms": _milliseconds("hitFirstByteMs"),
     "Miss ms": _milliseconds("missFirstByteMs"),
@@ -71,13 +76,15 @@ _ARMS: Columns = {
     "Of uncached cost": _share_of_uncached,
 }
 _PARTIAL = (
-    f"There are too many workloads in this period to tell apart. Each one's first calls are under {INFREQUENT}, "
-    "and --workload leaves them out. Try a shorter period."
+    f"Each workload's first calls are under {INFREQUENT}, and --workload leaves them out. They are told apart only "
+    "in a report without tags, over a period that has few enough."
 )
 _OMISSIONS = {
     "unknownUsageRequests": "Calls with no usage from Bedrock, left out of the tokens",
     "unknownCostRequests": "Calls with no known cost, left out of the dollars",
     "unknownAsSentRequests": "Calls with no estimate against their own points, left out of that saving",
+    "unknownWastedRequests": "Calls with no estimate of their unread writes, left out of the waste",
+    "feeLeftOutRequests": "Calls that may be billed a fee, such as a guardrail's, which the dollars leave out",
     "uncertainRequests": "Calls whose counts contradict each other, or whose rate was assumed",
     "incompleteRequests": "Calls that broke off, counted as far as they got",
 }
@@ -96,13 +103,16 @@ def _groupings(_context: click.Context, _parameter: click.Parameter, text: str) 
     default="prompt-version",
     metavar="GROUP,...",
     callback=_groupings,
-    help=f"One or more of {', '.join(get_args(Grouping))}.",
+    help=f"One or more of {', '.join(get_args(Grouping))}, tag:NAME.",
 )
 @click.option("--since", type=_DAY, metavar="YYYY-MM-DD", help="The first day, in UTC. By default 30 days are shown.")
 @click.option("--until", type=_DAY, metavar="YYYY-MM-DD", help="The last day, in UTC. By default today.")
 @click.option("--prompt", metavar="NAME", help="Count only the calls that used this stored prompt.")
 @click.option("--workload", metavar="NAME", help="Count only this workload.")
 @click.option("--key", metavar="ID", help="Count only the calls made with the key of this id, or by this subject.")
+@click.option(
+    "--tag", metavar="NAME=VALUE", help="Count only the calls with this tag. With no value, those without it."
+)
 @click.option("--team", metavar="NAME", help="Count only this team, when the key observes them all.")
 @click.option("--holdout", is_flag=True, help="Compare the planned conversations with those served as sent.")
 @json_option
@@ -119,7 +129,7 @@ def command(
 ) -> None:
     """Show what calls read, wrote, cost and saved.
 
-    `--by cause` ranks the causes of misses by the dollars that they lost. `--prompt NAME` shows that prompt's
+    `--by cause` ranks the causes of misses by what a fix would save. `--prompt NAME` shows that prompt's
     versions side by side, per call.
     """
     if as_json and as_csv:
@@ -133,14 +143,18 @@ def command(
 
     report = client.get("usage", by=by, team=team, **filters, **period)
     period = {"since": report["since"], "until": report["until"]}
-    while cursor := report.pop("next"):
-        more = client.get("usage", by=by, team=team, **filters, **period, cursor=cursor)
-        report = more | {"items": report["items"] + more["items"]}
+    if cursor := report.pop("next"):
+        report["items"] += client.pages("usage", cursor=cursor)
     rows = as_floats(report["items"])
     if as_json:
         return print_json(report)
     if report["partial"]:
         click.echo(_PARTIAL, err=True)
+    asked = {name.removeprefix(TAG) for name in by.split(",") if name.startswith(TAG)}
+    for name in sorted({*asked, (filters["tag"] or "").partition("=")[0].strip().lower()} - {"", *report["tagNames"]}):
+        click.echo(
+            inert(f"The tag {name} is not being kept. `cachegate teams set TEAM --tag {name}` lists it."), err=True
+        )
     if as_csv:
         return _print_csv(by, [row | period for row in rows])
     days = f"{report['since']} to {report['until']}, UTC"
@@ -160,7 +174,7 @@ def command(
 
 def print_totals(by: str, rows: Sequence[Json]) -> None:
     names = by.split(",")
-    columns: Columns = {name.replace("-", " ").capitalize(): partial(_group_cell, name) for name in names}
+    columns: Columns = {_title(name): partial(_group_cell, name) for name in names}
     if len({row.get("team") for row in rows}) > 1:
         columns["Team"] = lambda row: row["team"]
     columns |= _LOSSES if "cause" in names else _SPENDING
@@ -168,29 +182,57 @@ def print_totals(by: str, rows: Sequence[Json]) -> None:
         columns["Models"] = lambda row: ", ".join(row["models"])
     if any(row.get("keyNotes") or row.get("keyNote") for row in rows):
         columns["Key notes"] = lambda row: row.get("keyNote") or "; ".join(row.get("keyNotes", ())) or None
+    if any(row.get("scores") for row in rows):
+        columns["Scores"] = lambda row: "; ".join(f"{name} {_score(name, row)}" for name in row["scores"]) or None
     print_table(list(columns), ([cell(row) for cell in columns.values()] for row in rows))
     if "cause" not in names:
         click.echo("\nHit rate is read / (read + written + uncached); 'Ex writes' leaves out the written.")
         click.echo("Saved is against no caching, net of write premiums. Times are to the first byte.")
         click.echo("'Vs as sent' is an estimate of the saving against the callers' own cache points.")
+        click.echo("Wasted is an estimate of the premium paid for writes that have not been read.")
     _print_omissions(rows)
+    _print_overspending(rows)
+
+
+def _title(grouping: str) -> str:
+    return grouping if grouping.startswith(TAG) else grouping.replace("-", " ").capitalize()
+
+
+def _score(name: str, row: Json) -> str:
+    score = row["scores"].get(name, {"count": 0})
+    return _with_calls(score["count"], lambda _: f"{score['mean']:,.3f}")
+
+
+def _print_overspending(rows: Sequence[Json]) -> None:
+    dearer = sorted((row for row in rows if row.get("dearerThanAsSent")), key=lambda row: row["savedVsAsSentUsd"])
+    for row in dearer[:_MOST_NAMED]:
+        usd, cause, fix = (row["dearerThanAsSent"][name] for name in ("usd", "cause", "fix"))
+        click.echo("\n" + inert(f"{row['key']} has cost about {dollars(usd)} more than as sent ({cause}). {fix}"))
+    if len(dearer) > _MOST_NAMED:
+        click.echo(f"\nSo have {len(dearer) - _MOST_NAMED:,} more rows, by less. --json has them all.")
+    elif not dearer and any((row["savedVsAsSentUsd"] or 0) < 0 for row in rows):
+        click.echo("Some calls have cost more than as sent. `--by workload` says which, and why.")
 
 
 def _group_value(grouping: str, row: Json) -> object:
     if grouping == "prompt-version":
         return row["prompt"] and "@".join(str(part) for part in (row["prompt"], row["version"]) if part)
+    if grouping.startswith(TAG):
+        return row["tags"][grouping.removeprefix(TAG)]
     return row["keyId" if grouping == "key" else grouping]
 
 
 def _group_cell(grouping: str, row: Json) -> object:
-    return _group_value(grouping, row) or "(none)"
+    return _group_value(grouping, row) or ("(untagged)" if grouping.startswith(TAG) else "(none)")
 
 
 def _print_csv(by: str, rows: Sequence[Json]) -> None:
     """New columns go at the end, so that a spreadsheet which reads them by position keeps working."""
     names = by.split(",")
     has_team = "team" not in names and {"prompt-version", "workload", "key"}.intersection(names)
-    fields = [*(["team"] if has_team else []), *Totals.__annotations__, "since", "until"]
+    fields = [*(["team"] if has_team else []), *Totals.__annotations__]
+    fields.insert(fields.index("wastedUsd"), "since")
+    fields.insert(fields.index("wastedUsd"), "until")
     cells = ([*(_group_value(name, row) for name in names), *(row[field] for field in fields)] for row in rows)
     print_csv([*names, *fields], cells)
 
@@ -220,13 +262,13 @@ def _print_versions(rows: Sequence[Json], prompt: Json, own_team: str) -> None:
     serves = [_serves(row["version"], prompt) if prompt and row["team"] == own_team else None for row in rows]
     table: list[list[object]] = [["Serves", *serves]] if any(serves) else []
     table += [[title, *map(cell, rows)] for title, cell in _PER_CALL.items()]
+    table += [[name, *(_score(name, row) for row in rows)] for name in sorted({*chain(*(r["scores"] for r in rows))})]
     print_table(["", *names], table)
     click.echo(
         "\nIn brackets is the number of calls behind each figure. The time is the mean of the calls that succeeded."
     )
-    for label, canary in prompt["canaries"].items() if any(serves) else ():
-        began = canary["since"][:10]
-        click.echo(f"The canary of {inert(label)} began on {began}. `--since {began}` compares the same days.")
+    for label in prompt["canaries"] if any(serves) else ():
+        click.echo(inert(f"`cachegate prompts compare {prompt['name']}@{label}` judges the canary on the same days."))
     _print_omissions(rows)
 
 

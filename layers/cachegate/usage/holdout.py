@@ -2,27 +2,18 @@
 
 An arm's cost is taken as a share of what its calls would have cost with no caching, so that an arm which happens to get
 the longer conversations does not look more costly. The saving is 1 - the planned arm's share / the holdout's.
-
-The turns of a conversation are not independent, so the interval comes from whole conversations. Each arm's are
-hashed into groups, and the variance of its share is estimated by leaving out one group at a time (the
-delete-a-group jackknife). That takes a fixed number of items, however many conversations there are.
 """
 
 import math
-from collections import defaultdict
 from collections.abc import Sequence
 from datetime import date
-from statistics import NormalDist, fmean
 from typing import NamedTuple
 
 from cachegate.storage.table import Table
 from cachegate.usage import counters
-from cachegate.usage.totals import Subtotal, read, sums
+from cachegate.usage.intervals import MIN_GROUPS, jackknife, t_quantile
+from cachegate.usage.subtotals import Reader, Subtotal, sums, sums_by
 from cachegate.usage.views import Arm, Comparison, Interval
-
-MIN_GROUPS = 25
-"""Of each arm's 40, how many must have a priced call. That takes about 40 conversations."""
-_Z = NormalDist().inv_cdf(0.975)
 
 CAVEATS = [
     "The arms share Bedrock's cache. A holdout call with points of its own can read what a planned call paid to write, "
@@ -40,7 +31,7 @@ class GroupCost(NamedTuple):
 
 
 def compare(activity: Table, team: str, since: date, until: date) -> Comparison:
-    found = read(activity, "holdout", {team: None}, ("arm", "group"), since, until)
+    found = Reader(activity, since, until, ("arm", "group")).read("holdout", team)
     planned, holdout = ([each for each in found if each.attributes["arm"] == arm] for arm in ("planned", "holdout"))
     share, planned_arm = saving(_group_costs(planned), _group_costs(holdout)), _arm(planned)
     return {
@@ -56,33 +47,18 @@ def saving(planned: Sequence[GroupCost], holdout: Sequence[GroupCost]) -> Interv
     """The interval is Welch's, on the logarithm of the ratio, which is closer to normal than the ratio is."""
     if min(len(planned), len(holdout)) < MIN_GROUPS:
         return None
-    (log_planned, planned_variance), (log_holdout, holdout_variance) = _log_share(planned), _log_share(holdout)
+    log_planned, planned_variance = jackknife(planned, math.log)
+    log_holdout, holdout_variance = jackknife(holdout, math.log)
     log_ratio, variance = log_planned - log_holdout, planned_variance + holdout_variance
     margin = 0.0
     if spread := planned_variance**2 / (len(planned) - 1) + holdout_variance**2 / (len(holdout) - 1):
-        margin = _t_quantile(variance**2 / spread) * math.sqrt(variance)
+        margin = t_quantile(0.95, variance**2 / spread) * math.sqrt(variance)
     estimate, low, high = (1 - math.exp(log_ratio + offset) for offset in (0, margin, -margin))
     return {"estimate": estimate, "low": low, "high": high}
 
 
-def _log_share(groups: Sequence[GroupCost]) -> tuple[float, float]:
-    """The logarithm of paid / uncached, and its jackknife variance."""
-    paid, uncached = sum(group.paid for group in groups), sum(group.uncached for group in groups)
-    without = [math.log((paid - group.paid) / (uncached - group.uncached)) for group in groups]
-    mean = fmean(without)
-    return math.log(paid / uncached), (len(groups) - 1) * fmean((value - mean) ** 2 for value in without)
-
-
-def _t_quantile(degrees_of_freedom: float) -> float:
-    """Student's 97.5th percentile, by the first term of its Cornish-Fisher expansion: within 0.3% from 24 up."""
-    return _Z + (_Z**3 + _Z) / (4 * degrees_of_freedom)
-
-
 def _group_costs(subtotals: Sequence[Subtotal]) -> list[GroupCost]:
-    groups = defaultdict(list)
-    for subtotal in subtotals:
-        groups[subtotal.attributes["group"]].append(subtotal)
-    added = map(sums, groups.values())
+    added = sums_by(subtotals, "group").values()
     costs = (GroupCost(group["cost_nano"], group["cost_nano"] + group["saved_nano"]) for group in added)
     return [cost for cost in costs if cost.paid > 0 and cost.uncached > 0]
 

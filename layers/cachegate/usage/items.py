@@ -11,16 +11,20 @@ need not agree on which workloads are frequent.
 """
 
 import hashlib
+import re
 import threading
 import time
 import zlib
 from collections import defaultdict
 from collections.abc import Iterator
-from typing import Literal
+from datetime import UTC, date, datetime
+from functools import lru_cache
+from typing import Any, Literal
 
 import msgspec
 from cachetools import LRUCache
 
+from cachegate.errors import Unavailable
 from cachegate.storage.table import Add, Item, Key, Put, Table, Write
 from cachegate.usage.counters import counts
 from cachegate.usage.record import Record
@@ -32,21 +36,23 @@ TOTALS_DAYS = 400
 HOURS_DAYS = 4
 SHARDS = 4
 """A partition takes 1,000 writes a second. This may grow but never shrink, or stored items would go unread."""
-HOLDOUT_GROUPS = 40
-"""Each arm's conversations are hashed into this many groups. How much they differ gives the holdout's interval."""
+GROUPS = 40
+"""Conversations are hashed into this many groups. How much those differ gives a holdout's or a canary's intervals."""
 
 DIMENSIONS = ("workload", "model", "prompt", "version", "cause", "key_id", "arm", "upstream")
 """A dimension that is added later is absent from older items, which then count as having no value for it."""
 INFREQUENT = "(infrequent workloads)"
 
-Series = Literal["usage", "hours", "workloads", "holdout"]
-"""The kinds of totals: `usage` by day, `hours` by hour, `workloads` by hour for each infrequent workload, and `holdout`
-by day for each group of an arm."""
+Series = Literal["usage", "hours", "workloads", "holdout", "tags", "scores"]
+"""The kinds of totals: `usage` by day, `hours` by hour, and `workloads` by hour for each infrequent workload. The rest
+are by day: `holdout` for each group of an arm, `tags` for each combination of tags, and `scores` for each name."""
 
-_DERIVED_PREFIX = "auto-"
+DERIVED_PREFIX = "auto-"
 _CALLS_HERE, _CALLS_ANYWHERE = 10, 100
 _MAX_FREQUENT_PER_TEAM = 250
 _MAX_CANDIDATES = 10_000
+_UNKNOWN_CALL = {"unmetered": 1, "unpriced": 1}
+_REPLY_ID_PREFIX = re.compile("^(chatcmpl-|resp_)")
 
 
 class FrequentWorkloads:
@@ -83,13 +89,36 @@ def writes(record: Record, frequent: bool | None = None, *, busy: bool = True) -
     spread over the shards. Any other's stay on one, so that a query reads a quarter as much.
     """
     frequent = (_is_named(record) if frequent is None else frequent) and record.workload != INFREQUENT
-    position = f"{round(record.time * 1e6):017}-{_digest(record.id)}"
+    item, expires = {"v": FORMAT, "record": msgspec.json.encode(record).decode()}, record_expiry(record)
+    return [*(Put(key, item, expires) for key in record_keys(record)), *_totals_writes(record, frequent, busy)]
+
+
+def record_keys(record: Record) -> list[Key]:
+    """The timeline's is the last, so that an erasure which is cut short can still find the others."""
+    position = f"{round(record.time * 1e6):017}-{digest(record.id)}"
     keys = [request_key(record.team, record.id), Key(timeline_partition(record.team, _shard(record.id)), position)]
     if record.conversation is not None:
-        keys.append(Key(conversation_partition(record.team, record.conversation), position))
-    item = {"v": FORMAT, "record": msgspec.json.encode(record).decode()}
-    expires = int(record.time) + RECORD_DAYS * DAY_SECONDS
-    return [*(Put(key, item, expires) for key in keys), *_totals_writes(record, frequent, busy)]
+        keys.insert(1, Key(conversation_partition(record.team, record.conversation), position))
+    return keys
+
+
+def record_expiry(record: Record) -> int:
+    return int(record.time) + RECORD_DAYS * DAY_SECONDS
+
+
+def score_totals(record: Record, name: str) -> Add:
+    """The item in which one of the call's scores is totalled, with no counts yet."""
+    return _add("scores", record, _dimensions(record) | _canary_group(record) | {"score": name}, {})
+
+
+def day_of(time: float) -> date:
+    return datetime.fromtimestamp(time, UTC).date()
+
+
+def read_item(table: Table, key: Key) -> Item | None:
+    if key not in (found := table.get([key])):
+        raise Unavailable("The activity table is busy. Try again.")
+    return found[key]
 
 
 def read_record(item: Item) -> Record:
@@ -109,7 +138,8 @@ def scan(
 
 
 def request_key(team: str, request_id: str) -> Key:
-    return Key(f"request#{team}#{_digest(request_id.strip().lower())}")
+    """The id of a reply that was translated for an OpenAI client will do too."""
+    return Key(f"request#{team}#{digest(_REPLY_ID_PREFIX.sub('', request_id.strip().lower()))}")
 
 
 def timeline_partition(team: str, shard: int) -> str:
@@ -117,7 +147,7 @@ def timeline_partition(team: str, shard: int) -> str:
 
 
 def conversation_partition(team: str, conversation_id: str) -> str:
-    return f"conversation#{team}#{_digest(conversation_id)}"
+    return f"conversation#{team}#{digest(conversation_id)}"
 
 
 def totals_partition(series: Series, team: str, shard: int) -> str:
@@ -125,35 +155,52 @@ def totals_partition(series: Series, team: str, shard: int) -> str:
 
 
 def _totals_writes(record: Record, frequent: bool, busy: bool) -> Iterator[Add]:
-    values, hour = counts(record), time.strftime("%Y-%m-%dT%H", time.gmtime(record.time))
-    day = hour.partition("T")[0]
-    own = {name: value for name in DIMENSIONS if (value := getattr(record, name)) is not None}
-    example = {"example": record.id} if record.cause else {}
-
-    def add(series: Series, period: str, dimensions: Item, *, spread: bool, **more: int) -> Add:
-        digest = _digest(msgspec.json.encode(dimensions).decode())
-        key = Key(totals_partition(series, record.team, _shard(record.id if spread else digest)), f"{period}#{digest}")
-        expires = (int(record.time) // DAY_SECONDS + (HOURS_DAYS if series == "hours" else TOTALS_DAYS)) * DAY_SECONDS
-        return Add(key, values | more, {"v": FORMAT, **dimensions, **example}, expires)
-
-    shared = own if frequent else own | {"workload": INFREQUENT}
-    yield add("usage", day, shared, spread=busy or not frequent)
-    yield add("hours", hour, shared, spread=busy or not frequent)
+    values, own = counts(record), _dimensions(record)
+    shared, spread = own if frequent else own | {"workload": INFREQUENT}, busy or not frequent
+    # A canary's groups divide the day's item and take no write of their own. They spread its load as shards would.
+    group = _canary_group(record)
+    yield _add("usage", record, shared | group, values, spread=spread and not group)
+    yield _add("hours", record, shared, values, spread=spread)
     if not frequent:
-        yield add("workloads", hour, own, spread=busy)
+        yield _add("workloads", record, own, values, spread=busy)
+    if record.tags:
+        yield _add("tags", record, shared | record.totalled_tags, values)
     if record.arm and record.conversation_hash:
-        group = {"arm": record.arm, "group": int(record.conversation_hash, 16) % HOLDOUT_GROUPS}
-        yield add("holdout", day, group, spread=False, conversations=int(record.first_turn))
+        arm = {"arm": record.arm, "group": int(record.conversation_hash, 16) % GROUPS}
+        yield _add("holdout", record, arm, values | {"conversations": int(record.first_turn)})
+
+
+def _dimensions(record: Record) -> Item:
+    return {name: value for name in DIMENSIONS if (value := getattr(record, name)) is not None}
+
+
+def _canary_group(record: Record) -> Item:
+    return {"group": int(record.canary_hash, 16) % GROUPS} if record.canary_hash else {}
+
+
+def _add(series: Series, record: Record, dimensions: Item, values: dict[str, int], *, spread: bool = False) -> Add:
+    sk, expires = _sort_key_and_expiry(series, int(record.time) // 3600, tuple(dimensions.items()))
+    key = Key(totals_partition(series, record.team, _shard(record.id if spread else sk.partition("#")[2])), sk)
+    fixed = {"v": FORMAT, **dimensions, **({"example": record.id} if record.cause else {})}
+    # A call that is missing from the totals by tag is still in the team's, as untagged.
+    return Add(key, values, fixed, expires, if_in_doubt={} if series == "tags" else _UNKNOWN_CALL)
+
+
+@lru_cache(maxsize=4096)
+def _sort_key_and_expiry(series: Series, hour: int, dimensions: tuple[tuple[str, Any], ...]) -> tuple[str, int]:
+    period = time.strftime("%Y-%m-%dT%H" if series in ("hours", "workloads") else "%Y-%m-%d", time.gmtime(hour * 3600))
+    expires = (hour // 24 + (HOURS_DAYS if series == "hours" else TOTALS_DAYS)) * DAY_SECONDS
+    return f"{period}#{digest(msgspec.json.encode(dict(dimensions)).decode())}", expires
 
 
 def _is_named(record: Record) -> bool:
-    return not record.workload.startswith(_DERIVED_PREFIX)
+    return not record.workload.startswith(DERIVED_PREFIX)
 
 
 def _shard(text: str) -> int:
     return zlib.crc32(text.encode()) % SHARDS
 
 
-def _digest(text: str) -> str:
+def digest(text: str) -> str:
     """Makes text of any length and alphabet fit a key."""
     return hashlib.sha256(text.encode(errors="backslashreplace")).hexdigest()[:24]

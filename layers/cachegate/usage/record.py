@@ -1,11 +1,14 @@
 """The stored record of one call. It holds none of the caller's prompt."""
 
-from msgspec import Struct
+from msgspec import Struct, field
 
 from cachegate.planning.prices import Usage
 
 UNCACHEABLE = "uncacheable"
 OUTCOMES = ("hit", "partial", "miss", UNCACHEABLE)
+TAG = "tag:"
+"""Comes before a tag's name, in groupings, filters and stored totals."""
+OTHER_VALUES = "(other values)"
 
 
 class Record(Struct, frozen=True, kw_only=True, omit_defaults=True):
@@ -33,8 +36,10 @@ class Record(Struct, frozen=True, kw_only=True, omit_defaults=True):
     first_turn: bool = False
     canary_hash: str | None = None
     """While the stored prompt has a canary: a hash of the conversation, in hexadecimal, which decides its group."""
-    tags: dict[str, str] | None = None
+    tags: dict[str, str] = field(default_factory=dict)
     """Those that the team keeps. The values are the caller's text."""
+    tags_over_limit: tuple[str, ...] = ()
+    """The names of those that already had too many values. The call is totalled under `OTHER_VALUES` for them."""
 
     upstream: str | None = None
     """The Region that answered, with the account if a role was assumed: `us-west-2/444455556666`."""
@@ -95,6 +100,16 @@ class Record(Struct, frozen=True, kw_only=True, omit_defaults=True):
     @property
     def team_name(self) -> str:
         return self.team.partition("~")[0]
+
+    @property
+    def failed(self) -> bool:
+        return self.status >= 400 or self.error is not None
+
+    @property
+    def totalled_tags(self) -> dict[str, str]:
+        return {
+            TAG + name: OTHER_VALUES if name in self.tags_over_limit else value for name, value in self.tags.items()
+        }
 
     @property
     def unpriced_charge_usd(self) -> float | None:

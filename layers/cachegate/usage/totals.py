@@ -1,172 +1,104 @@
-"""Adds up the stored totals of a period, in any combination of groups.
+"""Joins the subtotals of a period into a report's rows, in any combination of groups."""
 
-Many shards are read at once. Each is added up into subtotals as its pages arrive, so memory grows with the
-number of groups and not with the period. The subtotals are then joined into rows.
-"""
-
-from collections import Counter, defaultdict
-from collections.abc import Collection, Iterable, Mapping, Sequence
-from concurrent.futures import ThreadPoolExecutor
-from dataclasses import dataclass, field
+import re
+from collections import Counter
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
 from datetime import date
-from itertools import islice, product
 from typing import Any, NamedTuple, cast, get_args
 
 from cachegate.errors import Invalid
+from cachegate.planning.options import TAG_NAME
 from cachegate.storage.table import Item, Table
-from cachegate.usage import counters, items
-from cachegate.usage.views import Grouping, Totals, TotalsView
+from cachegate.usage import counters, fixes, items, scores, tags
+from cachegate.usage.record import TAG
+from cachegate.usage.subtotals import PERIODS, Reader, Subtotal, grouped, sums, sums_by
+from cachegate.usage.views import Grouping, Totals, TotalsView, WithoutHoldout
 
 MAX_INFREQUENT_ITEMS = 10_000
 """How many items a query may read to tell infrequent workloads apart."""
-_PAGE = 1000
-_SHARDS_AT_ONCE = 16
-"""Enough to keep a core busy. Each takes a connection, and the memory for one page of items."""
 
-_FIELDS: dict[Grouping, tuple[str, ...]] = {
+_FIELDS = {
     "prompt-version": ("team", "prompt", "version"),
     "workload": ("team", "workload"),
     "key": ("team", "key_id"),
 }
 """The attributes that make a group, where they are not just the one of its name."""
-_PERIODS = {"month": len("2026-12"), "day": len("2026-12-25"), "hour": len("2026-12-25T09")}
-"""How much of the start of a sort key names each."""
 _WORKLOAD_LISTS = {"models": "model", "keyIds": "key_id"}
 """The lists that a workload's row has, each with the attribute whose values it lists."""
-_NOT_COUNTERS = frozenset({*items.DIMENSIONS, *_PERIODS, "v", "example", "group"})
-
-
-@dataclass(slots=True)
-class Subtotal:
-    """The sum of the items of one shard that have the same `attributes`."""
-
-    attributes: Item
-    counts: defaultdict[str, int] = field(default_factory=lambda: defaultdict(int))
-    item_count: int = 0
-    example: tuple[str, int, str] = ("", 0, "")
-    """The day, the loss and the example call of the item that lost most on the latest day."""
 
 
 class GroupedTotals(NamedTuple):
     rows: list[TotalsView]
     total: Totals
-    hit_rate_without_holdout: float | None
-    """None if no call was in a holdout, or no other has counts."""
+    without_holdout: WithoutHoldout | None
     examples: list[str | None]
     """For each row, the id of a recent call that had its cause."""
     partial: bool
-    """Infrequent workloads were too many to tell apart."""
+    """Some infrequent workloads could not be told apart."""
 
 
-def groupings(text: str) -> list[Grouping]:
-    """From a list such as `team,model`."""
+def groupings(text: str) -> list[str]:
+    """From a list such as `team,model,tag:customer`."""
     names = list(dict.fromkeys(name.strip().lower() for name in text.split(",")))
-    if not set(names) <= set(get_args(Grouping)):
-        raise Invalid(f"Usage is grouped by one or more of {', '.join(map(repr, get_args(Grouping)))}.")
-    return cast(list[Grouping], names)
+    if not all(name in get_args(Grouping) or re.fullmatch(TAG + TAG_NAME, name) for name in names):
+        raise Invalid(f"Usage is grouped by one or more of {', '.join(map(repr, get_args(Grouping)))}, 'tag:NAME'.")
+    return names
 
 
 def report(
     activity: Table,
-    teams: Sequence[str],
-    by: Sequence[Grouping],
+    teams: Mapping[str, str],
+    by: Sequence[str],
     since: date,
     until: date,
     where: Mapping[str, str | None] = {},
     examples_of: str | None = None,
 ) -> GroupedTotals:
-    """`where` has the value that a dimension must have, or None for any. Examples are of one team's calls only."""
-    wanted = {name: value for name, value in where.items() if value is not None}
-    fields = list(dict.fromkeys(name for grouping in by for name in _FIELDS.get(grouping, (grouping,))))
-    names = {"arm", *fields, *wanted, *(_WORKLOAD_LISTS.values() if "workload" in by else ())}
-    found = read(activity, "hours" if "hour" in by else "usage", dict.fromkeys(teams), names, since, until)
-    is_partial = False
-    if "workload" in names:
-        found, is_partial = _with_infrequent_apart(activity, found, names, since, until)
-    groups: defaultdict[tuple[Any, ...], list[Subtotal]] = defaultdict(list)
-    for subtotal in found:
-        if wanted.items() <= subtotal.attributes.items():
-            groups[tuple(map(subtotal.attributes.get, fields))].append(subtotal)
+    """`teams` has the name to show for each name that usage is stored under. Examples are of one team's calls only.
 
-    rows = [(_row(by, dict(zip(fields, values, strict=True)), members), members) for values, members in groups.items()]
+    `where` has the value that an attribute must have, or None for the calls that have none.
+    """
+    fields = list(dict.fromkeys(name for grouping in by for name in _FIELDS.get(grouping, (grouping,))))
+    names = {"arm", *fields, *where, *(("cause", *_WORKLOAD_LISTS.values()) if "workload" in by else ())}
+    reader, by_tag = Reader(activity, since, until, names), any(name.startswith(TAG) for name in names)
+    if by_tag and "hour" in by:
+        raise Invalid("Tags are totalled by day, not by hour.")
+    found = reader.read("hours" if "hour" in by else "usage", *teams)
+    if by_tag:
+        found = tags.told_apart(reader, found, teams)
+    elif "workload" in names:
+        found = _with_infrequent_apart(reader, found)
+    is_partial = any(subtotal.attributes.get("workload") == items.INFREQUENT for subtotal in found)
+    has_scores = "prompt-version" in by and "hour" not in by and not by_tag
+    scored = replace(reader, names={*names, "score"}).read("scores", *teams) if has_scores else []
+
+    def groups(subtotals: list[Subtotal]) -> dict[tuple[Any, ...], list[Subtotal]]:
+        wanted = (subtotal for subtotal in subtotals if where.items() <= subtotal.attributes.items())
+        return grouped(wanted, lambda each: tuple(teams[each[f]] if f == "team" else each[f] for f in fields))
+
+    rows, scores_of = [], groups(scored)
+    for values, members in groups(found).items():
+        row = _row(by, dict(zip(fields, values, strict=True)), members)
+        if has_scores:
+            row["scores"] = scores.means(scores_of.get(values, ()))
+        rows.append((row, members))
     rows.sort(key=lambda pair: _rank(by, pair[0]))
     examples = [_example(members, examples_of) for _, members in rows]
     counted = [subtotal for _, members in rows for subtotal in members]
-    planned = [subtotal for subtotal in counted if subtotal.attributes["arm"] != "holdout"]
-    planned_hit_rate = counters.totals(sums(planned))["hitRate"] if len(planned) < len(counted) else None
-    return GroupedTotals(
-        [row for row, _ in rows], counters.totals(sums(counted)), planned_hit_rate, examples, is_partial
-    )
+    total = counters.totals(sums(counted))
+    return GroupedTotals([row for row, _ in rows], total, _without_holdout(counted), examples, is_partial)
 
 
-def read(
-    activity: Table,
-    series: items.Series,
-    teams: Mapping[str, int | None],
-    names: Collection[str],
-    since: date,
-    until: date,
-) -> list[Subtotal]:
-    """The totals of those days, both included, kept apart by `team`, `shard` and the attributes in `names`.
-
-    `teams` has the most items to read from each shard of a team, or None for all.
-    """
-    if since > until:
-        raise Invalid(f"The period ends on {until}, before it starts on {since}.")
-    periods = [(name, length) for name, length in _PERIODS.items() if name in names]
-
-    def read_shard(place: tuple[str, int]) -> Iterable[Subtotal]:
-        (team, shard), subtotals = place, dict[tuple[Any, ...], Subtotal]()
-        partition, page = items.totals_partition(series, team, shard), min(teams[team] or _PAGE, _PAGE)
-        rows = items.scan(activity, partition, page, after=f"{since}", below=f"{until}~")  # ~ follows any hour or hash.
-        for key, item in islice(rows, teams[team]):
-            for name, length in periods:
-                item[name] = key.sk[:length]
-            if (subtotal := subtotals.get(values := tuple(map(item.get, names)))) is None:
-                attributes = dict(zip(names, values, strict=True)) | {"team": team, "shard": shard}
-                subtotal = subtotals[values] = Subtotal(attributes)
-            _add(subtotal, item, key.sk[: _PERIODS["day"]])
-        return subtotals.values()
-
-    with ThreadPoolExecutor(_SHARDS_AT_ONCE) as pool:
-        return [each for shard in pool.map(read_shard, product(teams, range(items.SHARDS))) for each in shard]
-
-
-def sums(subtotals: Iterable[Subtotal]) -> Counter[str]:
-    added = Counter[str]()
-    for subtotal in subtotals:
-        added.update(subtotal.counts)
-    return added
-
-
-def _add(subtotal: Subtotal, item: Item, day: str) -> None:
-    counts = subtotal.counts
-    for name, value in item.items():
-        if name not in _NOT_COUNTERS:
-            counts[name] += value
-    subtotal.item_count += 1
-    if "example" in item:
-        subtotal.example = max(subtotal.example, (day, item.get("lost_nano", 0), item["example"]))
-
-
-def _with_infrequent_apart(
-    activity: Table, found: list[Subtotal], names: Collection[str], since: date, until: date
-) -> tuple[list[Subtotal], bool]:
-    """Replaces each team's `(infrequent workloads)` by those workloads' own totals, and says if any had too many."""
-    calls = Counter[str]()
-    for subtotal in found:
-        if subtotal.attributes["workload"] == items.INFREQUENT:
-            calls[subtotal.attributes["team"]] += subtotal.counts["requests"]
-    limits = _shard_limits(calls)
-    own = read(activity, "workloads", limits, names, since, until)
-    items_read = Counter[tuple[str, int]]()
-    for subtotal in own:
-        items_read[subtotal.attributes["team"], subtotal.attributes["shard"]] += subtotal.item_count
-    too_many = {team for (team, _), count in items_read.items() if count == limits[team]}
+def _with_infrequent_apart(reader: Reader, found: list[Subtotal]) -> list[Subtotal]:
+    """Replaces each team's `(infrequent workloads)` by those workloads' own totals, unless it has too many."""
+    infrequent = sums_by((each for each in found if each.attributes["workload"] == items.INFREQUENT), "team")
+    calls = Counter({team: added["requests"] for team, added in infrequent.items()})
+    own, too_many = reader.read_within("workloads", _shard_limits(calls))
     kept = [
         each for each in found if each.attributes["workload"] != items.INFREQUENT or each.attributes["team"] in too_many
     ]
-    return kept + [each for each in own if each.attributes["team"] not in too_many], bool(too_many)
+    return kept + [each for each in own if each.attributes["team"] not in too_many]
 
 
 def _shard_limits(calls: Counter[str]) -> dict[str, int | None]:
@@ -183,29 +115,45 @@ def _shard_limits(calls: Counter[str]) -> dict[str, int | None]:
     return limits
 
 
-def _row(by: Sequence[Grouping], group: Item, members: list[Subtotal]) -> TotalsView:
-    names = [_name(grouping, group) for grouping in by]
+def _row(by: Sequence[str], group: Item, members: list[Subtotal]) -> TotalsView:
+    names, totals = [_name(grouping, group) for grouping in by], counters.totals(sums(members))
     row: dict[str, Any] = {"key": names[0] if len(names) == 1 else " / ".join(name or "(none)" for name in names)}
-    row |= {"keyId" if name == "key_id" else name: value for name, value in group.items()}
+    for name, value in group.items():
+        if name.startswith(TAG):
+            row.setdefault("tags", {})[name.removeprefix(TAG)] = value
+        else:
+            row["keyId" if name == "key_id" else name] = value
     if "workload" in by:
         for plural, name in _WORKLOAD_LISTS.items():
             row[plural] = sorted({member.attributes[name] for member in members} - {None})
-    return cast(TotalsView, {**row, **counters.totals(sums(members))})
+    if "cause" in by:
+        row["fixableUsd"] = totals["lostUsd"] if group["cause"] in fixes.FIXABLE else 0
+    elif "workload" in by:
+        row["dearerThanAsSent"] = fixes.dearer_than_as_sent(totals["savedVsAsSentUsd"], members)
+    return cast(TotalsView, {**row, "withoutHoldout": _without_holdout(members), **totals})
 
 
-def _name(grouping: Grouping, group: Item) -> str | None:
+def _without_holdout(members: list[Subtotal]) -> WithoutHoldout | None:
+    planned = [member for member in members if member.attributes["arm"] != "holdout"]
+    if len(planned) == len(members):
+        return None
+    totals = counters.totals(sums(planned))
+    return {"hitRate": totals["hitRate"], "costUsd": totals["costUsd"], "savedUsd": totals["savedUsd"]}
+
+
+def _name(grouping: str, group: Item) -> str | None:
     if grouping == "prompt-version" and group["version"] is not None:
         return f"{group['prompt']}@{group['version']}"
     name: str | None = group[{"prompt-version": "prompt", "key": "key_id"}.get(grouping, grouping)]
     return name
 
 
-def _rank(by: Sequence[Grouping], row: TotalsView) -> tuple[object, ...]:
-    """Periods and versions are in order. Within those, causes are ranked by dollars lost, and the rest by cost."""
-    periods = [row.get(name, "") for name in _PERIODS]
+def _rank(by: Sequence[str], row: TotalsView) -> tuple[object, ...]:
+    """Periods and versions are in order. Within those, causes go by what a fix would save, and the rest by cost."""
+    periods = [row.get(name, "") for name in PERIODS]
     name = (row.get("team", ""), row.get("prompt") or row["key"] or "", row.get("version") or 0, row["key"] or "")
     if "cause" in by:
-        lost = (-(row["lostUsd"] or 0), -(row["lostTokens"] or 0), -row["requests"])
+        lost = (-(row["fixableUsd"] or 0), -(row["lostUsd"] or 0), -(row["lostTokens"] or 0), -row["requests"])
         return (periods, row["cause"] is None, lost, name)
     return (periods, row["key"] is None, 0 if "prompt-version" in by else -(row["costUsd"] or 0), name)
 
