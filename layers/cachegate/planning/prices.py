@@ -33,6 +33,9 @@ class Usage:
             self.inclusive or other.inclusive,
         )
 
+    def each_token_once(self) -> "Usage":
+        return replace(self, input=self.input - self.read - self.write, inclusive=False) if self.inclusive else self
+
     @property
     def write(self) -> int:
         return self.write_5m + self.write_1h

@@ -37,18 +37,15 @@ def price_call(
     Each is priced alone, because the long-context rate goes by the size of one prompt. `model` is None where it is not
     known which model ran. `lost_tokens` are those that the first iteration should have read from the cache.
     """
-    billed = [_each_token_once(usage) for usage in iterations]
+    billed = [usage.each_token_once() for usage in iterations]
     priced = [(rates, usage) for usage in billed if model and (rates := model.rates(usage.prompt, region, tier))]
+    fees = sum(model.spec.other_fees.values()) if model else 0  # For one unit, since Bedrock does not say how many.
     if not priced:
-        return CallPrice(sum(_cautious_rates(model, usage, region).cost(usage) for usage in billed))
+        return CallPrice(fees + sum(_cautious_rates(model, usage, region).cost(usage) for usage in billed))
     cost = sum(rates.cost(usage) for rates, usage in priced)
     saved = sum(rates.saving(usage) for rates, usage in priced)
     first_rates, first_usage = priced[0]
     return CallPrice(cost, cost, saved, first_rates.loss(first_usage, lost_tokens))
-
-
-def _each_token_once(usage: Usage) -> Usage:
-    return replace(usage, input=usage.input - usage.read - usage.write) if usage.inclusive else usage
 
 
 def _cautious_rates(model: Model | None, usage: Usage, region: str | None) -> Rates:
