@@ -5,15 +5,18 @@ may be billed twice.
 """
 
 import time
-from collections.abc import Iterator, Mapping
+from collections.abc import Generator, Iterator, Mapping
 from dataclasses import dataclass
+from itertools import chain
 from typing import NamedTuple
 from urllib.parse import quote
 
 from botocore.credentials import Credentials
 
 from cachegate.aws import AwsEndpoint, AwsReply, ConnectFailed
+from cachegate.bedrock import events, frames
 from cachegate.bedrock.call_errors import CallError, NotSent
+from cachegate.bedrock.frames import Frame
 
 SILENCE_SECONDS = 285.0
 """API Gateway drops a call after five silent minutes, and an error of ours is clearer than its."""
@@ -56,10 +59,11 @@ class BedrockResponse:
     def __init__(self, reply: AwsReply, limit: _TimeLimit, unknown_attempts: int) -> None:
         self._reply, self._limit = reply, limit
         self.status, self.headers = reply.status, reply.headers
+        self._peeked: Iterator[Frame] | None = None
         self.unknown_attempts = unknown_attempts
         """How many times the request was sent before, with no reply."""
 
-    def chunks(self) -> Iterator[bytes]:
+    def chunks(self) -> Generator[bytes, None, None]:
         """The body, as soon as each part of it arrives. Raises CallError if it is cut or late."""
         try:
             while True:
@@ -72,6 +76,22 @@ class BedrockResponse:
             raise self._limit.error_for(error) from error
         finally:
             self._reply.close()
+
+    def frames(self) -> Iterator[Frame]:
+        """A stream's events, in either framing. Raises CallError or BrokenStream if it breaks off."""
+        is_text = self.headers.get("content-type", "").startswith(events.CONTENT_TYPE)
+        return self._peeked or (events if is_text else frames).decode(self.chunks())
+
+    def first_frame(self) -> Frame:
+        """Waits for a stream's first event, which `frames` still gives."""
+        if (first := next(rest := self.frames(), None)) is None:
+            raise frames.BrokenStream("The stream had no event.")
+        self._peeked = chain([first], rest)
+        return first
+
+    def close(self) -> None:
+        """Hangs up, unless the whole reply has come. Bedrock would otherwise go on generating, and billing."""
+        self._reply.close()
 
     def read(self) -> bytes:
         return b"".join(self.chunks())

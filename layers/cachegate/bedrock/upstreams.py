@@ -1,13 +1,16 @@
 """The places where the gateway calls Bedrock, and which of them may serve a call."""
 
 import threading
+import time
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
+from functools import partial
 from typing import Any, Self
 
 from cachetools import LRUCache, cached
 
-from cachegate.bedrock import geography
+from cachegate.background import CachedRead, Freshness
+from cachegate.bedrock import geography, retention
 from cachegate.bedrock.client import BedrockClient
 from cachegate.bedrock.roles import Roles
 from cachegate.errors import Invalid
@@ -15,6 +18,7 @@ from cachegate.planning.model import Model
 
 MAX_UPSTREAMS = 8
 _MAX_TEAM_ROLES = 256
+_RETENTION_FRESHNESS = Freshness(refresh_after=300, stale_after=600, retry_after=30)
 
 
 @dataclass(eq=False)
@@ -30,6 +34,15 @@ class Upstream:
     """Its name in the planner's memory. It is empty for the gateway's own, as in entries from before upstreams."""
     avoided_until: float = 0
     """Until this time it is tried last, because a connection to it was slow to fail."""
+    _retention: CachedRead[str | None] = field(init=False)
+
+    def __post_init__(self) -> None:
+        read, failure = partial(retention.read_mode, self.client), "A data retention mode could not be read"
+        self._retention = CachedRead(read, time.time, _RETENTION_FRESHNESS, failure)
+
+    def retention_mode(self, seconds: float = retention.READ_SECONDS) -> str | None:
+        """The last that was read, after waiting so long for a new reading if one is due. None if none ever was."""
+        return self._retention.get(seconds, seconds)
 
     @property
     def region(self) -> str:
@@ -45,8 +58,9 @@ class Upstreams:
         max_retention: str | None = None,
     ) -> None:
         """`places` has a client and any role for each, in order of preference. Without `roles`, roles are ignored."""
-        self._gateway_region, self._roles = gateway_region, roles
-        self.max_retention = max_retention
+        if max_retention not in (None, *retention.MODES):
+            raise Invalid(f"CACHEGATE_MAX_RETENTION must be one of {', '.join(retention.MODES)}.")
+        self._gateway_region, self._roles, self._max_retention = gateway_region, roles, max_retention
         self.shared = self._named(places, None)
         by_team: LRUCache[Any, list[Upstream]] = LRUCache(_MAX_TEAM_ROLES)
         self._own = cached(by_team, lock=threading.Lock())(self._in_every_region)
@@ -81,6 +95,13 @@ class Upstreams:
         region = region or self._gateway_region
         return max(upstreams, key=lambda one: (one.region == region, one.account == account, one.account is None))
 
+    def may_take_over(self, first: Upstream, other: Upstream, model: Model) -> bool:
+        """Whether the other retains no more of a call's text than the first would, or than the settings allow."""
+        if other is first:
+            return True
+        modes = first.retention_mode(), other.retention_mode()
+        return retention.allows(*modes, self._max_retention, model_is_retained=is_retained(model))
+
     def _in_every_region(self, team: str, role: str) -> list[Upstream]:
         clients = {one.region: one.client for one in self.shared}
         return self._named([(client, role) for client in clients.values()], team)
@@ -96,6 +117,11 @@ class Upstreams:
                 name = f"{name}/{number}"
             named[name] = Upstream(name, client, account, "" if name == self._gateway_region else name)
         return list(named.values())
+
+
+def is_retained(model: Model) -> bool:
+    """Whether some mode lets Bedrock keep its prompts. One with no price is too new for the catalogue to say."""
+    return model.spec.retained or model.spec.price is None
 
 
 def names(upstreams: Sequence[Upstream]) -> str:

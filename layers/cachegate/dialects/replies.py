@@ -6,6 +6,7 @@ from dataclasses import dataclass, field, replace
 from typing import Any
 
 from cachegate.dialects.request import dig
+from cachegate.dialects.resources import signature_in
 from cachegate.jsontext import Json, loads
 from cachegate.planning.prices import Usage
 
@@ -39,6 +40,11 @@ class Meter:
     """A stream has given both its stop reason and its last event, so it is whole."""
     texts: list[str] = field(default_factory=list)
     tool_use_ids: list[str] = field(default_factory=list)
+    signature: str | None = None
+    """What stands for the reply's last reasoning, which the caller will send back."""
+    used_server_tool: bool = False
+    unknown_attempts: int = 0
+    """How many times the request was sent before this reply, and may have been billed."""
     _stopped: bool = False
 
     @property
@@ -92,15 +98,23 @@ class ConverseMeter(Meter):
         self._stop(reply)
         self._metadata(reply)
         for block in _as_list(dig(reply, "output", "message", "content")):
-            self._add_output(dig(block, "text"), dig(block, "toolUse", "toolUseId"))
+            self._block(block)
 
     def event(self, name: str, payload: Any) -> None:
-        self._add_output(dig(payload, "delta", "text"), dig(payload, "start", "toolUse", "toolUseId"))
+        self._block(dig(payload, "delta") or dig(payload, "start"))
         if name == "messageStop":
             self._stop(payload)
         if name == "metadata":
             self._metadata(payload)
         self.finished = self._stopped and self._has_metadata
+
+    def _block(self, block: Any) -> None:
+        if isinstance(text := dig(block, "text"), str):
+            self.texts.append(text)
+        elif block:
+            self._add_output(None, dig(block, "toolUse", "toolUseId"))
+            self.signature = signature_in(block) or self.signature
+            self.used_server_tool |= dig(block, "toolUse", "type") == "server_tool_use"
 
     def _stop(self, fields: Any) -> None:
         self._stopped = True
@@ -126,8 +140,7 @@ class MessagesMeter(Meter):
 
     def event(self, name: str, payload: Any) -> None:
         event = loads(chunk_bytes(payload)) if name == "chunk" else None
-        self._block(dig(event, "content_block"))
-        self._add_output(dig(event, "delta", "text"), None)
+        self._block(dig(event, "content_block") or dig(event, "delta"))
         # The prompt's counts come in the first event, and the output's with the stop reason.
         match dig(event, "type"):
             case "message_start":
@@ -151,6 +164,7 @@ class MessagesMeter(Meter):
             dig(part, "cache_creation") or not dig(part, "cache_creation_input_tokens")
             for part in (self._counts, *_as_list(self._counts.get("iterations")))
         )
+        self.used_server_tool |= isinstance(used := counts.get("server_tool_use"), dict) and any(used.values())
         # Bedrock's header comes first: Anthropic's field has no word for some of Bedrock's tiers.
         self.tier = self.tier or counts.get("service_tier")
         self._set_tier(None, counts.get("speed") == "fast" and "fast")
@@ -167,7 +181,13 @@ class MessagesMeter(Meter):
         self._add_counts({name: count for name, count in counts if not self._counts.get(name)}, final=True)
 
     def _block(self, block: Any) -> None:
-        self._add_output(dig(block, "text"), dig(block, "id") if dig(block, "type") == "tool_use" else None)
+        if isinstance(text := dig(block, "text"), str):
+            self.texts.append(text)
+        elif block:
+            self._add_output(None, dig(block, "id") if dig(block, "type") == "tool_use" else None)
+            self.signature = signature_in(block) or self.signature
+            is_free = str(dig(block, "name")).startswith("tool_search")
+            self.used_server_tool |= dig(block, "type") == "server_tool_use" and not is_free
 
 
 class InvokeMeter(Meter):
