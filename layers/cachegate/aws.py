@@ -32,6 +32,8 @@ _FROZEN_SECONDS = 10
 _CHUNK_BYTES = 64 * 1024
 _UNSIGNED_HEADERS = {"user-agent": "cachegate", "accept-encoding": "identity"}
 _SOCKET_OPTIONS: Any = [(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1), (socket.SOL_SOCKET, socket.SO_KEEPALIVE, 1)]
+if hasattr(socket, "TCP_KEEPIDLE"):  # A model may be silent for an hour, and NAT forgets a connection at 350 seconds.
+    _SOCKET_OPTIONS.append((socket.IPPROTO_TCP, socket.TCP_KEEPIDLE, 60))
 
 
 class ConnectFailed(OSError):

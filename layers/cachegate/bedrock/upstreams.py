@@ -66,9 +66,9 @@ class Upstreams:
         self._own = cached(by_team, lock=threading.Lock())(self._in_every_region)
 
     @classmethod
-    def of(cls, *clients: BedrockClient) -> Self:
+    def of(cls, *clients: BedrockClient, max_retention: str | None = None) -> Self:
         """Upstreams that need no role. The gateway is taken to be in the first one's Region."""
-        return cls([(client, None) for client in clients], clients[0].region)
+        return cls([(client, None) for client in clients], clients[0].region, max_retention=max_retention)
 
     def of_team(self, team: str, role: str | None) -> list[Upstream]:
         """A team with a role uses it in each Region, and never a shared account, which others pay for."""

@@ -14,7 +14,7 @@ from cachegate.bedrock.upstreams import MAX_UPSTREAMS
 from cachegate.cli.client import Client, CommandError
 from cachegate.cli.doctor_client import LONG_REPLY_TOKENS, SHORT_REPLY_TOKENS, DoctorClient
 from cachegate.cli.doctor_results import GATEWAY_LOG, CheckResult, Failed, Skipped, Warned, code_and_message, run_check
-from cachegate.dialects.chat.request import translate_request
+from cachegate.dialects.openai.chat_request import ChatRequest
 from cachegate.planning.model import Model
 from cachegate.planning.prices import Usage
 from cachegate.usage.metrics import NAMESPACE
@@ -206,7 +206,7 @@ class DeploymentChecks:
     def _chat_tools(self) -> str:
         """Two things that Chat Completions is translated to, and that Converse's documentation does not cover."""
         choice = "none" if self._model.name.startswith("anthropic.") else "auto"  # Only Claude has `none`.
-        chat = translate_request(_TOOL_CHAT | {"tool_choice": choice}, self._model, has_stored_prompt=False)
+        chat = ChatRequest(_TOOL_CHAT | {"tool_choice": choice}, self._model).translate()
         what = f"an empty tool result, with tool_choice {choice}"
         fix = "Chat Completions callers of this model should avoid that. The other routes are not affected."
         try:
