@@ -1,4 +1,4 @@
-"""The fixture's tables on each store, laid out as the release laid them out and without the current code's help."""
+"""Each fixture's tables on each store, laid out as its release laid them out and without the current code's help."""
 
 import base64
 import json
@@ -18,7 +18,7 @@ from tests.support.gateway import Client, running
 from tests.support.tables import new_moto_server
 from tests.support.terminal import Terminal
 
-FIXTURE = Path(__file__).parent / "d54f780"
+RELEASES = ("d54f780", "4b798a4")
 TABLES = ("registry", "activity")
 SQLITE_SCHEMA = """
 PRAGMA journal_mode = WAL;
@@ -27,16 +27,17 @@ CREATE INDEX expiry ON items (expires) WHERE expires IS NOT NULL;
 """
 
 
-def _rows(table):
+def _rows(release, table):
     def as_bytes(value):
         if "utf8" in value:
             return value["utf8"].encode()
         return base64.b64decode(value["base64"]) if "base64" in value else value
 
-    return [json.loads(line, object_hook=as_bytes) for line in (FIXTURE / f"{table}.jsonl").read_bytes().splitlines()]
+    lines = (Path(__file__).parent / release / f"{table}.jsonl").read_bytes().splitlines()
+    return [json.loads(line, object_hook=as_bytes) for line in lines]
 
 
-def _load_dynamodb(url, stack):
+def _load_dynamodb(release, url, stack):
     resource = boto3.resource("dynamodb", endpoint_url=url)
     for name in TABLES:
         table = resource.create_table(
@@ -47,20 +48,26 @@ def _load_dynamodb(url, stack):
         )
         stack.callback(table.delete)
         with table.batch_writer() as batch:
-            for row in _rows(name):
+            for row in _rows(release, name):
                 batch.put_item(row.pop("item") | {key: value for key, value in row.items() if value is not None})
 
 
-@pytest.fixture(scope="session")
-def released():
-    """What the release answered, with the time at which it did and the secrets of its keys."""
-    return json.loads((FIXTURE / "answers.json").read_bytes())
+@pytest.fixture(params=RELEASES)
+def release(request):
+    return request.param
 
 
 @pytest.fixture
-def old_folder(tmp_path):
+def released(release):
+    """What the release answered, with the time at which it did and the secrets of its keys."""
+    return json.loads((Path(__file__).parent / release / "answers.json").read_bytes())
+
+
+@pytest.fixture
+def old_folder(release, tmp_path):
     for name in TABLES:
-        rows = [(row["pk"], row["sk"], row["expires"], msgspec.msgpack.encode(row["item"])) for row in _rows(name)]
+        stored = _rows(release, name)
+        rows = [(row["pk"], row["sk"], row["expires"], msgspec.msgpack.encode(row["item"])) for row in stored]
         with closing(sqlite3.connect(tmp_path / f"{name}.sqlite")) as db, db:
             db.executescript(SQLITE_SCHEMA)
             db.executemany("INSERT INTO items VALUES (?, ?, ?, ?)", rows)
@@ -78,18 +85,24 @@ def own_moto_url():
 class Upgraded:
     """The current code, on the old tables."""
 
-    def __init__(self, url, keys, store_option, clock):
-        self._url, self._keys, self._store_option, self.clock = url, keys, store_option, clock
+    def __init__(self, gateway, keys, store_option, clock):
+        self._gateway, self._keys, self._store_option, self.clock = gateway, keys, store_option, clock
+
+    def sent(self):
+        return self._gateway.sent
 
     def client(self, key="active"):
-        return Client(self._url, self._keys[key])
+        return Client(self._gateway.url, self._keys[key])
 
     def command(self, line):
-        return Terminal("", "").json(line, self._store_option)
+        return json.loads(self.output(f"{line} --json"))
+
+    def output(self, line):
+        return Terminal("", "")(line, self._store_option)
 
 
 @pytest.fixture(params=["sqlite", "dynamodb"])
-def upgraded(request, released):
+def upgraded(request, release, released):
     with ExitStack() as stack:
         clock = stack.enter_context(time_machine.travel(released["time"], tick=False))
         if request.param == "sqlite":
@@ -97,8 +110,9 @@ def upgraded(request, released):
             tables, option = sqlite.open_tables(folder), f"--data={folder}"
         else:
             url = request.getfixturevalue("own_moto_url")
-            _load_dynamodb(url, stack)
+            _load_dynamodb(release, url, stack)
             tables = dynamodb.open_tables("cachegate-registry", "cachegate-activity", endpoint=url)
             option = f"--dynamodb={url}"
-        gateway = stack.enter_context(running(tables=tables, clock=time.time, fixed_keys={}))
-        yield Upgraded(gateway.url, released["keys"], option, clock)
+        wiring = {"remote_tables": request.param == "dynamodb", "fixed_keys": {}}
+        gateway = stack.enter_context(running(tables=tables, clock=time.time, **wiring))
+        yield Upgraded(gateway, released["keys"], option, clock)

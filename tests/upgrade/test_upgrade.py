@@ -1,11 +1,17 @@
-"""Tables that the release d54f780 wrote, opened by the current code. write_fixture.py shows what is in them."""
+"""Tables that each release wrote, opened by the current code. write_fixture.py shows what is in them."""
+
+import tomllib
 
 import pytest
 
 from tests.support.gateway import serving
-from tests.upgrade.write_fixture import DAY, TIMETABLE, conversation, one_off_document, support_chat
+from tests.upgrade.write_fixture import DAY, TIMETABLE, conversation, long_page, one_off_document, support_chat
 
 TOKENS = ("inputTokens", "cacheReadInputTokens", "cacheWriteInputTokens", "outputTokens")
+# Loading moto is slow, and the second release's items are all read from it by the other tests.
+second_release_on_sqlite = pytest.mark.parametrize(
+    ("upgraded", "release"), [("sqlite", "d54f780"), ("dynamodb", "d54f780"), ("sqlite", "4b798a4")], indirect=True
+)
 
 
 def old_fields(new, old):
@@ -26,6 +32,7 @@ def test_every_field_that_the_release_answered_is_whole(upgraded, released):
             assert old_fields(client.http.get(path).json(), old) == old, path
 
 
+@second_release_on_sqlite
 def test_keys_and_limits_hold_as_before(upgraded):
     def call(key, **options):
         return upgraded.client(key).converse(conversation(TIMETABLE), **options)
@@ -63,6 +70,7 @@ def test_a_new_call_adds_to_the_old_totals_and_spending(upgraded, released):
     assert after - before == pytest.approx(record["costUsd"], abs=1e-8)
 
 
+@second_release_on_sqlite
 def test_conversations_keep_their_version_and_prompts_their_numbering(upgraded, released):
     shop, replies = upgraded.client(), released["replies"]
 
@@ -81,6 +89,7 @@ def test_conversations_keep_their_version_and_prompts_their_numbering(upgraded, 
     assert old_fields(after["history"][2:], before["history"]) == before["history"]
 
 
+@second_release_on_sqlite
 def test_the_planner_still_knows_what_it_saw_and_learned(upgraded):
     shop = upgraded.client()
     upgraded.clock.shift(600)
@@ -94,6 +103,23 @@ def test_the_planner_still_knows_what_it_saw_and_learned(upgraded):
     assert diagnosis(one_off_document(99), workload="summaries") == ("not-worth-caching", None)
 
 
+@pytest.mark.parametrize("release", ["4b798a4"])
+def test_identities_canaries_purges_and_learned_cuts_carry_on(upgraded, released):
+    assert old_fields(tomllib.loads(upgraded.output("teams export")), released["teams file"]) == released["teams file"]
+    news, old_calls = upgraded.client("news"), released["routes"]["news"]["/v1/requests"]["items"]
+    assert news.http.get("/v1/prompts/digest/versions/1").status_code == 404
+    assert news.get("/v1/prompts/digest/comparison")["verdict"] == "too-few"
+    for old in old_calls[-4:]:
+        reply = news.converse(conversation("What is new?"), prompt="digest", conversation=old["conversation"])
+        assert [news.record(reply)[name] for name in ("version", "arm")] == [old["version"], old["arm"]]
+    planned = next(call for call in old_calls if call["arm"] == "planned")
+    news.converse(long_page("Is noon late?"), split="auto", conversation=planned["conversation"]).raise_for_status()
+    assert [block for block in upgraded.sent()["messages"][0]["content"] if "text" in block][1:] == [
+        {"text": "Is noon late?"}
+    ]
+
+
+@pytest.mark.parametrize("release", ["d54f780"])  # The second release stores it in the same way.
 def test_a_local_server_keeps_the_key_that_it_made(old_folder, released):
     with serving(old_folder, keys=()) as server:
         assert f"CACHEGATE_KEY={released['keys']['local']}\n" in server.output.read_text()

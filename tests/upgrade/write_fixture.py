@@ -1,9 +1,10 @@
 """Uses a release as a team would, and saves its tables and its answers as the upgrade test's fixture.
 
-The fixture stands for data that users already have, so it is never written again by later code. It was made with:
+A fixture stands for data that users already have, so it is never written again by later code. Each was made with its
+own release's code and dependencies:
 
-    git worktree add ../release d54f780
-    PYTHONPATH=../release:../release/layers .venv/bin/python tests/upgrade/write_fixture.py tests/upgrade/d54f780
+    git worktree add ../release 4b798a4 && make -C ../release setup
+    PYTHONPATH=../release ../release/.venv/bin/python tests/upgrade/write_fixture.py tests/upgrade/4b798a4
 """
 
 import base64
@@ -12,6 +13,7 @@ import sqlite3
 import sys
 import tempfile
 import time
+import tomllib
 from contextlib import closing
 from pathlib import Path
 
@@ -28,6 +30,20 @@ TIMETABLE = "Ferries leave the north quay on the hour. " * 200
 TOOL = {
     "toolSpec": {"name": "find_order", "description": "Finds an order.", "inputSchema": {"json": {"type": "object"}}}
 }
+FIRST_RELEASE = "d54f780"
+NEWS = """
+[teams.news]
+holdout = 50
+
+[[teams.news.identities]]
+issuer = "https://issuer.example.com"
+audience = "cachegate"
+subject = "arn:aws:iam::111122223333:role/news-*"
+defaults = { cachegate-ttl = "1h" }
+
+[teams.billed]
+role = "arn:aws:iam::444455556666:role/bedrock"
+"""
 VARIABLES = {"name": {"text": "Mina"}}
 
 
@@ -110,6 +126,34 @@ def make_traffic(shop, lab, clock):
     return replies
 
 
+def long_page(question):
+    """One text whose last line varies, which `cachegate-split` learns to cut."""
+    return conversation(TIMETABLE.replace(". ", ".\n") + question)
+
+
+def use_later_features(operator, url, data, clock):
+    """Stores what 4b798a4 added, for a team that took a deleted one's name. Returns its key, and its answers."""
+    operator("teams create news")
+    operator("teams delete news --yes")
+    (data / "teams.toml").write_text(NEWS)
+    operator("teams apply", data / "teams.toml")
+    created = operator("keys create news --scope invoke --scope manage --note Newsroom --json")
+    news = Client(url, json.loads(created.partition("once.")[2])["secret"])
+    for text in ("A secret.", "Be fair.", "Be quick."):
+        news.publish("digest", "prod" if text == "Be fair." else None, system=[{"text": text}])
+    news.http.delete("/v1/prompts/digest/versions/1").raise_for_status()
+    news.http.put("/v1/prompts/digest/labels/prod", json={"canary": {"version": 3, "percent": 50}}).raise_for_status()
+    for number in range(4):
+        clock.shift(5)
+        news.converse(conversation("What is new?"), prompt="digest", conversation=f"n-{number}").raise_for_status()
+    for number in range(8):
+        clock.shift(5)
+        news.converse(long_page(f"Is {number} late?"), split="auto", conversation=f"p-{number}").raise_for_status()
+    paths = ["/v1/caller", "/v1/prompts/digest", "/v1/prompts/digest/versions/3", "/v1/requests", "/v1/budget"]
+    paths += ["/v1/holdout", *(f"/v1/usage?by={by}" for by in ("hour", "key,arm,upstream", "workload,cause", "month"))]
+    return news.key, {path: news.http.get(path).raise_for_status().json() for path in paths}
+
+
 def read_routes(shop, observer):
     """Every answer that is made from stored items, by the name of the key that asked."""
     paths = ["/v1/prompts", "/v1/prompts/support", *(f"/v1/prompts/support/versions/{n}" for n in (1, 2, 3, 4))]
@@ -153,14 +197,19 @@ def write_fixture(data, out):
     ):
         keys = make_teams(operator)
         shop, lab, observer = (Client(gateway.url, keys[name]) for name in ("active", "over budget", "observer"))
-        replies = make_traffic(shop, lab, clock)
+        replies, commands, later = make_traffic(shop, lab, clock), ["teams list", "keys list"], {}
+        if out.name != FIRST_RELEASE:
+            keys["news"], later["news"] = use_later_features(operator, gateway.url, data, clock)
+            commands.append("teams history")
         answers = {
             "time": time.time(),
             "keys": keys | {"local": local_key},
             "replies": replies,
-            "commands": {line: json.loads(operator(line, "--json")) for line in ("teams list", "keys list")},
-            "routes": read_routes(shop, observer),
+            "commands": {line: json.loads(operator(line, "--json")) for line in commands},
+            "routes": read_routes(shop, observer) | later,
         }
+        if later:
+            answers["teams file"] = tomllib.loads(operator("teams export"))
         out.mkdir(exist_ok=True)
         (out / "answers.json").write_text(json.dumps(answers, indent=1, ensure_ascii=False) + "\n", "utf-8")
         for table in ("registry", "activity"):
