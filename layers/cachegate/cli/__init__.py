@@ -11,7 +11,7 @@ from cachegate.storage.table import TableError
 
 COMMANDS = (
     "demo", "serve", "lint", "diff", "replay", "strategy",
-    "prompts", "tools", "usage", "explain", "teams", "keys", "token", "doctor",
+    "prompts", "tools", "usage", "explain", "teams", "keys", "token", "doctor", "prices",
 )  # fmt: skip
 
 
