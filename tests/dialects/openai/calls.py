@@ -1,16 +1,26 @@
-"""Short ways to write Chat Completions requests, and to check their replies against OpenAI's own types."""
+"""Short ways to write OpenAI's requests, and to check their replies against OpenAI's own types."""
 
 import json
+import re
+from collections import defaultdict
 from functools import cache
 
 import openai
+import pytest
+from openai.lib.streaming.chat import ChatCompletionStreamState
+from openai.lib.streaming.responses import ResponseStreamState
 from openai.types.chat import ChatCompletion, ChatCompletionChunk
+from openai.types.responses import Response, ResponseStreamEvent
+from pydantic import TypeAdapter
 
 MODEL = "claude-sonnet-4-6"
-PATH = "/v1/chat/completions"
+PATH, RESPONSES = "/v1/chat/completions", "/v1/responses"
 SCHEMA = {"type": "object", "properties": {"port": {"type": "string"}}, "required": ["port"]}
 TOOL = {"type": "function", "function": {"name": "tides", "description": "Gives the tides.", "parameters": SCHEMA}}
+FUNCTION = {"type": "function"} | TOOL["function"]
 TOOL_SPEC = {"toolSpec": {"name": "tides", "description": "Gives the tides.", "inputSchema": {"json": SCHEMA}}}
+
+either_way = pytest.mark.parametrize("stream", [False, True], ids=["buffered", "streamed"])
 
 
 def system(content):
@@ -49,7 +59,7 @@ def sdk(client, prefix="/v1", key=None):
 
 def events(response):
     """The data of each server-sent event."""
-    return [event.removeprefix("data: ") for event in response.text.split("\n\n") if event.startswith("data: ")]
+    return [line.removeprefix("data: ") for line in response.text.split("\n") if line.startswith("data: ")]
 
 
 def validated(response):
@@ -60,3 +70,47 @@ def validated(response):
     *chunks, last = events(response)
     assert last == "[DONE]"
     return [ChatCompletionChunk.model_validate(json.loads(chunk), strict=True) for chunk in chunks]
+
+
+def choice_of(response):
+    """A completion's one choice, assembled by the SDK if it was streamed."""
+    if not isinstance(reply := validated(response), list):
+        return reply.choices[0]
+    state = ChatCompletionStreamState()
+    for chunk in reply:
+        state.handle_chunk(chunk)
+    return state.current_completion_snapshot.choices[0]
+
+
+@cache
+def _event_types():
+    return TypeAdapter(ResponseStreamEvent)
+
+
+def response_events(response):
+    """Each is valid in the SDK's types, named as its type, and numbered in order."""
+    parsed = [_event_types().validate_json(data, strict=True) for data in events(response)]
+    assert re.findall("^event: (.*)", response.text, re.MULTILINE) == [event.type for event in parsed]
+    assert [event.sequence_number for event in parsed] == [*range(len(parsed))]
+    return parsed
+
+
+def response_of(response):
+    """A validated Response. A stream goes through the SDK's accumulator, and its deltas must add up to its items."""
+    assert response.status_code == 200, response.text
+    if not response.headers["content-type"].startswith("text/event-stream"):
+        return Response.model_validate_json(response.content, strict=True)
+    state, deltas, items = ResponseStreamState(input_tools=[], text_format=openai.omit), defaultdict(str), []
+    for event in response_events(response):
+        state.handle_event(event)
+        deltas[getattr(event, "item_id", None)] += getattr(event, "delta", "")
+        items += [event.item] if event.type == "response.output_item.done" else []
+    assert (event.type, event.response.output) == (f"response.{event.response.status}", items)
+    for item in (item.to_dict() for item in items if item.type != "tool_search_call"):
+        parts = item.get("content") or item.get("summary") or [{"text": item.get("arguments", item.get("input", ""))}]
+        assert deltas[item["id"]] == parts[0]["text"]
+    return event.response
+
+
+def repairs_of(response):
+    return [*filter(None, response.headers.get("x-cachegate-repairs", "").split(","))]

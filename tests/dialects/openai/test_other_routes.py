@@ -1,5 +1,7 @@
 """The list of models, the vendors' prefixes, ApplyGuardrail, and the operations that are not served."""
 
+import re
+
 import anthropic
 import botocore.session
 import openai
@@ -125,10 +127,19 @@ def test_every_other_operation_in_botocore_s_model_is_named_with_what_to_do(team
     assert "Call Bedrock itself" in response.json()["message"]
 
 
-@pytest.mark.parametrize("prefix", ["/v1", "/openai/v1"])
-def test_the_responses_api_points_to_chat_completions(team, prefix):
-    with pytest.raises(openai.NotFoundError, match=r"does not serve the Responses API\. Use Chat Completions"):
-        sdk(team, prefix).responses.create(model="claude-sonnet-4-6", input="Hello")
+@pytest.mark.parametrize("path", ["/v1/files", "/v1/responses/resp_1", "/chat/completions", "/v2/chat"])
+def test_openai_s_sdk_shows_the_method_the_path_and_a_remedy_for_an_unknown_route(team, path):
+    with pytest.raises(openai.NotFoundError) as raised:
+        sdk(team, "").post(path, cast_to=object, body={})
+
+    assert re.fullmatch(rf"POST {path}: [^.]+\. .+", raised.value.body["message"])
+
+
+def test_anthropic_s_sdk_shows_them_too(team):
+    with pytest.raises(anthropic.NotFoundError) as raised:
+        messages.sdk(team, api_key=team.key).post("/messages", cast_to=object, body={})
+
+    assert re.fullmatch("POST /messages: .*base URL.*", raised.value.body["error"]["message"])
 
 
 def test_an_unknown_path_is_answered_in_its_protocol_s_envelope(team):

@@ -1,7 +1,6 @@
 """Chat Completions over HTTP, with OpenAI's SDK."""
 
 import json
-from itertools import pairwise
 
 import openai
 import pytest
@@ -14,6 +13,7 @@ from tests.dialects.openai.calls import (
     TOOL,
     TOOL_SPEC,
     assistant,
+    either_way,
     events,
     request,
     result,
@@ -22,40 +22,9 @@ from tests.dialects.openai.calls import (
     user,
     validated,
 )
+from tests.dialects.openai.loops import assert_each_reads_the_one_before, chat_loop
 from tests.support import bodies
-from tests.support.gateway import running
 from tests.support.teams import WHOLE, Team
-
-QUESTIONS = ["Ask tides about today.", "Ask tides about tomorrow."]
-either_way = pytest.mark.parametrize("stream", [False, True], ids=["buffered", "streamed"])
-
-
-def tool_loop(client, prompts, stream=False, **fields):
-    """Four calls. Like most clients, it sends back only the fields that OpenAI defines."""
-    messages, replies = [], []
-    for question, prompt in zip(QUESTIONS, prompts, strict=True):
-        messages.append(user(question))
-        while messages[-1]["role"] != "assistant":
-            body = request(system(prompt), *messages, tools=[TOOL], **fields)
-            if stream:
-                with sdk(client).chat.completions.stream(**body, stream_options={"include_usage": True}) as chunks:
-                    replies.append(chunks.get_final_completion())
-            else:
-                replies.append(sdk(client).chat.completions.create(**body))
-            said = replies[-1].choices[0].message
-            calls = [
-                {"id": c.id, "type": "function", "function": c.function.model_dump(include={"name", "arguments"})}
-                for c in said.tool_calls or ()
-            ]
-            messages += [{"role": "assistant", "content": said.content, "tool_calls": calls}]
-            messages += [result(call["id"]) for call in calls]
-    assert len(replies) == 4
-    return replies
-
-
-def assert_each_reads_the_one_before(replies):
-    for before, after in pairwise(reply.usage.prompt_tokens_details for reply in replies):
-        assert after.cached_tokens == before.cached_tokens + before.cache_write_tokens > 3000
 
 
 @either_way
@@ -73,30 +42,10 @@ def test_a_call_is_planned_recorded_and_answered_in_openai_s_types(team, prefix,
     team.check_totals(requests=1)
 
 
-def test_a_conversation_costs_the_same_as_through_converse():
-    prompt, messages = bodies.filler(3000), []
-    with running() as chat, running() as converse:
-        assert_each_reads_the_one_before(tool_loop(chat, [prompt] * 2))
-        for question in QUESTIONS:
-            messages.append(bodies.user(question))
-            while messages[-1]["role"] == "user":
-                body = bodies.request(*messages, system=[{"text": prompt}], tools=[TOOL_SPEC])
-                reply = converse.converse(body | {"inferenceConfig": {"maxTokens": 32_000}})
-                messages.append(reply.json()["output"]["message"])
-                if use := messages[-1]["content"][0].get("toolUse"):
-                    answer = {"toolUseId": use["toolUseId"], "content": [{"text": "Noon"}]}
-                    messages.append(bodies.user({"toolResult": answer}))
-
-        assert [call.json for call in chat.bedrock.received] == [call.json for call in converse.bedrock.received]
-        [ours], [theirs] = (gateway.get("/v1/usage", by="team")["items"] for gateway in (chat, converse))
-    assert (ours["costUsd"], ours["savedUsd"]) == (theirs["costUsd"], theirs["savedUsd"])
-    assert ours["savedUsd"] > 0
-
-
 @either_way
 @pytest.mark.parametrize("model", ["claude-sonnet-4-6", "claude-opus-5-5"])
 def test_a_tool_loop_with_reasoning_keeps_its_reasoning_and_its_cache(team, model, stream):
-    replies = tool_loop(team, [team.system] * 2, stream, model=model, reasoning_effort="low")
+    replies = chat_loop(team, [team.system] * 2, stream, model=model, reasoning_effort="low")
 
     assert_each_reads_the_one_before(replies)
     assert replies[0].choices[0].message.reasoning_content == "This is emulated thinking."
@@ -106,15 +55,9 @@ def test_a_tool_loop_with_reasoning_keeps_its_reasoning_and_its_cache(team, mode
 
 def test_thinking_that_is_turned_on_with_claude_s_own_field_comes_back_too(team):
     fields = {"additionalModelRequestFields": {"thinking": {"type": "enabled", "budget_tokens": 1024}}}
-    tool_loop(team, [team.system] * 2, model="claude-haiku-4-5", max_tokens=2000, extra_body=fields)
+    chat_loop(team, [team.system] * 2, model="claude-haiku-4-5", max_tokens=2000, extra_body=fields)
 
     assert "reasoningContent" in team.sent[-1].json["messages"][-2]["content"][0]
-
-
-def test_an_edited_system_prompt_does_not_fail_a_model_that_binds_its_reasoning(team):
-    tool_loop(team, [team.system, "Be brief."], model="claude-opus-5-5", reasoning_effort="low")
-
-    team.check_totals(requests=4)
 
 
 def test_a_miss_is_diagnosed(team):

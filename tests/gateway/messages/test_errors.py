@@ -5,10 +5,9 @@ import json
 import anthropic
 import pytest
 
-from cachegate.gateway.http import MAX_BODY_BYTES
 from cachegate.local.emulator import Fault
 from tests.gateway.messages.calls import QUESTION, bedrock_sdk, create, events, options, request, sdk, user
-from tests.support.gateway import running
+from tests.support.gateway import MAX_BODY_BYTES, running
 
 
 def described(error):

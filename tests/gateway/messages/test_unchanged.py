@@ -6,10 +6,9 @@ import zlib
 
 import pytest
 
-from cachegate.gateway.http import MAX_BODY_BYTES
 from tests.gateway.messages.calls import create, invoke_body, marks, options, repairs, request, text, tool, user
 from tests.support import bodies
-from tests.support.gateway import SONNET
+from tests.support.gateway import MAX_BODY_BYTES, SONNET
 
 OPUS = "claude-opus-5-5"
 EFFORT = {"role": "system", "output_config": {"effort": "low"}}

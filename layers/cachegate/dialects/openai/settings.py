@@ -17,7 +17,7 @@ _THINKING_BUDGETS = {"minimal": 1024, "low": 2048, "medium": 8192, "high": 16384
 _ANSWER_TOKENS = 8192
 """The least that is left for the answer beside a budget, if the caller set no limit. Each such model allows the sum."""
 _TIERS = {"default": "default", "flex": "flex", "priority": "priority", "fast": "priority", "reserved": "reserved"}
-_BINDING_FIELDS = ("prefix_mismatch_behavior", "mismatch_behavior")
+BINDING_FIELDS = ("prefix_mismatch_behavior", "mismatch_behavior")
 """Two copies of AWS's guide spell it in these two ways."""
 _BINDING_BETA = "thinking-binding-controls-2026-08-01"
 
@@ -128,14 +128,19 @@ def dropping_unbound_reasoning(sent: bytes, refusal: str) -> bytes | None:
     Some models refuse reasoning once the text before it has changed. An OpenAI client cannot remove it, so the model is
     told to, first in one spelling and, if Bedrock does not know that, in the other.
     """
-    if "bound to a different conversation" not in refusal and _BINDING_FIELDS[0] not in refusal:
+    if "bound to a different conversation" not in refusal and BINDING_FIELDS[0] not in refusal:
         return None
     body = loads(sent)
-    fields = body.get(MODEL_FIELDS) or {}
-    thinking, betas = dig(fields, "thinking") or {"type": "adaptive"}, dig(fields, "anthropic_beta") or []
+    thinking = dig(body, MODEL_FIELDS, "thinking")
     tried = dig(thinking, "block_binding")
-    if tried not in (None, {_BINDING_FIELDS[0]: "drop_block"}) or dig(thinking, "type") != "adaptive":
+    if tried not in (None, {BINDING_FIELDS[0]: "drop_block"}) or dig(thinking, "type") not in (None, "adaptive"):
         return None
-    thinking = thinking | {"block_binding": {_BINDING_FIELDS[bool(tried)]: "drop_block"}}
-    betas = betas if _BINDING_BETA in betas else [*betas, _BINDING_BETA]
-    return dumps(body | {MODEL_FIELDS: fields | {"thinking": thinking, "anthropic_beta": betas}})
+    return dumps(with_binding(body, BINDING_FIELDS[bool(tried)]))
+
+
+def with_binding(body: Json, spelling: str) -> Json:
+    """The Converse body, with the model told to drop any reasoning that is bound to other text."""
+    fields = body.get(MODEL_FIELDS) or {}
+    thinking = (fields.get("thinking") or {"type": "adaptive"}) | {"block_binding": {spelling: "drop_block"}}
+    betas = [*(beta for beta in fields.get("anthropic_beta") or () if beta != _BINDING_BETA), _BINDING_BETA]
+    return body | {MODEL_FIELDS: fields | {"thinking": thinking, "anthropic_beta": betas}}
