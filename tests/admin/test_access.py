@@ -15,6 +15,8 @@ WALK = [
     ("GET /v1/prompts", None, {"read", "manage"}),
     ("GET /v1/prompts/{name}", None, {"read", "manage"}),
     ("GET /v1/prompts/{name}/versions/{version}", None, {"read", "manage"}),
+    ("GET /v1/prompts/{name}/versions/{version}/text", None, {"read", "manage"}),
+    ("GET /v1/prompts/{name}/comparison", None, {"read", "manage"}),
     ("PUT /v1/prompts/{name}/labels/{label}", {"version": 1}, {"manage"}),
     ("DELETE /v1/prompts/{name}/labels/{label}", None, {"manage"}),
     ("POST /v1/prompts/{name}/versions/{version}/retire", None, {"manage"}),
@@ -22,6 +24,7 @@ WALK = [
     ("GET /v1/tool-sets", None, {"read", "manage"}),
     ("GET /v1/tool-sets/{name}", None, {"read", "manage"}),
     ("GET /v1/tool-sets/{name}/versions/{version}", None, {"read", "manage"}),
+    ("GET /v1/tool-sets/{name}/versions/{version}/text", None, {"read", "manage"}),
     ("POST /v1/tool-sets/{name}/versions", TOOLS, {"manage"}),
     ("DELETE /v1/prompts/{name}/versions/{version}", None, {"manage"}),
     ("DELETE /v1/tool-sets/{name}/versions/{version}", None, {"manage"}),
@@ -29,10 +32,12 @@ WALK = [
     ("GET /v1/requests", None, {"invoke", "read", "manage"}),
     ("GET /v1/requests?conversation=private", None, {"invoke", "read", "manage"}),
     ("GET /v1/requests/{id}", None, {"invoke", "read", "manage"}),
+    ("POST /v1/requests/{id}/scores", {"name": "thumbs", "value": 1}, {"invoke"}),
     ("GET /v1/conversations/{id}", None, {"invoke", "read", "manage"}),
     ("GET /v1/usage", None, {"read", "manage", "observe"}),
     ("GET /v1/usage?by=team&team=shop", None, {"read", "manage", "observe"}),
     ("GET /v1/budget", None, {"read", "manage", "observe"}),
+    ("GET /v1/budgets", None, {"read", "manage", "observe"}),
     ("GET /v1/holdout", None, {"read", "manage", "observe"}),
 ]
 
@@ -67,7 +72,8 @@ def test_a_scope_opens_its_own_routes_and_no_others(api, scope):
     furnish(api)
     statuses = [reply.status for reply in walk(api, headers={"X-Api-Key": api.new_key("shop", scope)})]
     assert [200 if status == 201 else status for status in statuses] == [
-        200 if scope in scopes else 403 for *_, scopes in WALK
+        403 if scope not in scopes else 404 if request.endswith("comparison") else 200  # There is no canary.
+        for request, _, scopes in WALK
     ]
 
 

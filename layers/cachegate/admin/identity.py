@@ -7,8 +7,9 @@ from pydantic import Field
 from typing_extensions import TypedDict
 
 from cachegate.admin.routing import AdminRequest, Routes, Time, timestamp
+from cachegate.admin.usage import visible_teams
 from cachegate.errors import NotFound
-from cachegate.teams import directory, keys
+from cachegate.teams import keys
 
 routes = Routes()
 
@@ -18,20 +19,20 @@ class CallerView(TypedDict):
     scopes: list[str]
     keyNote: Annotated[str | None, Field(description="The operator's note on the key.")]
     teams: Annotated[list[str], Field(description="The teams whose totals it may see.")]
+    deletedTeams: Annotated[list[str], Field(description="Those of them that are deleted.")]
     time: Annotated[Time, Field(description="The gateway's clock, which decides what day it is.")]
 
 
 @routes.add("GET /v1/caller", *keys.SCOPES)
 def get_caller(request: AdminRequest) -> CallerView:
     """Get the team and the scopes of the key that asks."""
-    caller, teams = request.caller, {request.caller.team}
-    if "observe" in caller.scopes:
-        teams.update(directory.team_names(request.tables.registry))
+    caller, teams = request.caller, visible_teams(request)
     return {
         "team": caller.team,
         "scopes": sorted(caller.scopes),
         "keyNote": key_note(request, caller.key_id),
         "teams": sorted(teams),
+        "deletedTeams": sorted(name for name, team in teams.items() if team.deleted),
         "time": timestamp(request.clock()),
     }
 

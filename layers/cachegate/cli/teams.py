@@ -18,6 +18,7 @@ from cachegate.teams import directory, history, identities, provisioning, teams_
 from cachegate.teams.directory import Team
 from cachegate.teams.identities import Identity
 from cachegate.teams.quota import spent_usd
+from cachegate.usage import tags as usage_tags
 
 _WHOLE = r"(\d{1,12}|[1-9]\d{0,2}(,\d{3}){1,3})"
 _RARE_COLUMNS = ("Holdout", "Tags", "Role")
@@ -134,7 +135,7 @@ def export(store: Store) -> None:
 @store_options
 @json_option
 def delete(store: Store, name: str, yes: bool, as_json: bool) -> None:
-    """End a team's keys and identities at once, and erase its prompts and tool sets. Its usage is kept."""
+    """End a team's keys and identities at once, and erase its prompts, tool sets and tags. Its totals are kept."""
     team = directory.read_team(name, directory.read_all(store.registry, [directory.team_key(name)])[0])
     plan = provisioning.plan(store.registry, {}, delete=[] if team.deleted else [name])
     _print_plan(plan, as_json)
@@ -190,6 +191,7 @@ def _finish_deleting(store: Store, team: Team) -> None:
     store.end_access(f"the team {team.name}", namespace)
     revoked = provisioning.revoke_keys(store.registry, team, store.author)
     erased = erase_team(store.registry, namespace, time.time())
+    usage_tags.erase(store.activity, team.usage_name, time.time())
     click.echo(f"{team.name} is deleted. Keys revoked: {revoked}. Prompts and tool sets erased: {erased}.", err=True)
 
 

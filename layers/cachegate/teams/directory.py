@@ -9,6 +9,7 @@ from dataclasses import dataclass, fields, replace
 from typing import Any
 
 from cachegate.errors import Conflict, Invalid, NotFound
+from cachegate.planning.options import TAG_NAME
 from cachegate.storage.table import Item, Key, Put, Table, TableError
 from cachegate.teams import history
 from cachegate.teams.history import UNKNOWN_AUTHOR
@@ -16,7 +17,6 @@ from cachegate.teams.history import UNKNOWN_AUTHOR
 FORMAT = 1
 NAME = r"[A-Za-z0-9][A-Za-z0-9_.-]{0,63}"
 ROLE = r"arn:aws[a-z-]*:iam::\d{12}:role/[\w+=,.@/-]{1,576}"
-TAG_NAME = r"[a-z][a-z0-9_.-]{0,31}"
 MAX_TAGS = 10
 MAX_LIMIT = 10**9
 SWITCH = Key("switch", "planning")
@@ -111,19 +111,6 @@ def list_teams(registry: Table) -> list[Team]:
 def team_names(registry: Table) -> list[str]:
     """Every team that may have usage: a deleted one too, and one that only `serve --key` names, once it has called."""
     return list(team_items(registry))
-
-
-def usage_names(registry: Table) -> dict[str, str]:
-    """Each name that usage may be stored under, with the name to show for it.
-
-    That is the team's own for the latest team of a name, and `NAME~0`, `NAME~1` and so on for those deleted before it.
-    """
-    shown = {}
-    for name, item in team_items(registry).items():
-        team = read_team(name, item)
-        shown |= {namespace(name, earlier): f"{name}~{earlier}" for earlier in range(team.generation)}
-        shown[team.usage_name] = name
-    return shown
 
 
 def update_team(registry: Table, name: str, *, by: str = UNKNOWN_AUTHOR, **changes: Any) -> Team:
