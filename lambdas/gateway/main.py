@@ -1,7 +1,9 @@
-"""The gateway function. `run.sh` serves this app."""
+"""The gateway function, which `run.sh` starts."""
+
+import os
 
 from cachegate.deployment import from_environment
-from cachegate.gateway.app import build, tune_heap
+from cachegate.gateway.server import serve
+from cachegate.hosts import LAMBDA
 
-app = build(from_environment())
-tune_heap()
+serve(from_environment(LAMBDA), "127.0.0.1", int(os.environ["AWS_LWA_PORT"]))

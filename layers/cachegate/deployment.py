@@ -13,6 +13,7 @@ from cachegate.bedrock.models import ModelResolver
 from cachegate.bedrock.roles import Roles
 from cachegate.bedrock.upstreams import Upstreams
 from cachegate.errors import Invalid
+from cachegate.hosts import LOCAL, Host
 from cachegate.jsontext import Json, loads
 from cachegate.planning.catalogue import Catalogue
 from cachegate.prepare.dry_run import dry_run
@@ -47,7 +48,13 @@ class Services:
     emit: Callable[[str], None]
     """Takes one line of metrics."""
     clock: Clock
-    on_lambda: bool
+    host: Host
+    team_media: Mapping[str, Sequence[str]]
+    """The S3 locations that only one team may name, by team."""
+
+    def flush(self, seconds: float) -> None:
+        """Writes what is still waiting, before the process ends."""
+        self.activity.drain(seconds)
 
 
 def print_line(line: str) -> None:
@@ -69,7 +76,8 @@ def assemble(
     fixed_keys: Mapping[str, str] | None = None,
     emit: Callable[[str], None] = print_line,
     clock: Clock = time.time,
-    on_lambda: bool = False,
+    host: Host = LOCAL,
+    team_media: Mapping[str, Sequence[str]] | None = None,
 ) -> Services:
     prompt_cache = PromptCache(tables.registry, clock)
     activity = BackgroundTable(tables.activity, remote=remote_tables)
@@ -85,7 +93,7 @@ def assemble(
             clock,
             fixed_keys or {},
             max_key_days=keys.max_days(os.environ),
-            loopback_issuers=not on_lambda,
+            loopback_issuers=host.name == "local",
         ),
         quota=Quota(tables.activity, clock),
         preparer=preparer,
@@ -96,12 +104,16 @@ def assemble(
         frequent_workloads=FrequentWorkloads(),
         emit=emit,
         clock=clock,
-        on_lambda=on_lambda,
+        host=host,
+        team_media=team_media or loads(os.environ.get("CACHEGATE_TEAM_MEDIA", "{}")),
     )
 
 
 def aws_upstreams(
-    environment: str, places: Sequence[tuple[str | None, str | None]], session: "boto3.Session | None" = None
+    environment: str,
+    places: Sequence[tuple[str | None, str | None]],
+    host: Host = LOCAL,
+    session: "boto3.Session | None" = None,
 ) -> Upstreams:
     """Real Bedrock, at the endpoints and with the credentials that any AWS SDK would use.
 
@@ -117,13 +129,15 @@ def aws_upstreams(
     def client(region: str) -> BedrockClient:
         urls = (session.client(name, region).meta.endpoint_url.rstrip("/") for name in ("bedrock-runtime", "bedrock"))
         runtime, control = urls
-        return BedrockClient(Endpoints(region, runtime, control, os.environ.get("AWS_CA_BUNDLE")), credentials)
+        endpoints = Endpoints(region, runtime, control, os.environ.get("AWS_CA_BUNDLE"))
+        return BedrockClient(endpoints, credentials, host.silence_seconds)
 
-    return Upstreams([(client(region or home), role) for region, role in places], home, Roles(session, environment))
+    clients = [(client(region or home), role) for region, role in places]
+    return Upstreams(clients, home, Roles(session, environment), os.environ.get("CACHEGATE_MAX_RETENTION"))
 
 
-def from_environment() -> Services:
-    """As the CDK stacks set a Lambda function up."""
+def from_environment(host: Host) -> Services:
+    """As the CDK stacks set up a function or a task."""
     import boto3
     from botocore.config import Config
 
@@ -138,11 +152,11 @@ def from_environment() -> Services:
     return assemble(
         env["CACHEGATE_ENVIRONMENT"],
         dynamodb.open_tables(env["CACHEGATE_REGISTRY_TABLE"], env["CACHEGATE_ACTIVITY_TABLE"]),
-        aws_upstreams(env["CACHEGATE_ENVIRONMENT"], places, session),
+        aws_upstreams(env["CACHEGATE_ENVIRONMENT"], places, host, session),
         secret.encode(),
         remote_tables=True,
         catalogue=Catalogue.load(env.get("CACHEGATE_MODELS")),
         profile_prefix=env.get("CACHEGATE_PROFILE_PREFIX", "global"),
         allowed_models=tuple(env.get("CACHEGATE_ALLOWED_MODELS", "*").split(",")),
-        on_lambda=True,
+        host=host,
     )

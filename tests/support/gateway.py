@@ -2,10 +2,11 @@
 
 import json
 import re
+import socket
 import subprocess
 import sys
 import time
-from contextlib import ExitStack, contextmanager
+from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 from urllib.parse import quote
 
@@ -17,12 +18,15 @@ from botocore.config import Config
 
 from cachegate.bedrock.upstreams import Upstreams
 from cachegate.deployment import assemble
+from cachegate.hosts import LAMBDA, LOCAL
 from cachegate.local import sqlite
 from cachegate.local.emulator import Emulator
 from cachegate.local.server import Server, loopback_bedrock
 
 SONNET = "global.anthropic.claude-sonnet-4-6"
 KEY, OTHER_KEY = "secret-of-acme", "secret-of-globex"
+MAX_BODY_BYTES = LAMBDA.max_body_bytes
+"""The limit of a gateway in this process. A small one keeps the tests of it quick."""
 _SESSION = boto3.Session()
 
 
@@ -73,9 +77,10 @@ class Client:
 class Gateway(Client):
     """A gateway in this process, with its emulator, its clock and its metrics in reach."""
 
-    def __init__(self, url, services, bedrock, clock, lines):
-        super().__init__(url)
-        self.services, self.bedrock, self.clock, self._lines = services, bedrock, clock, lines
+    def __init__(self, server, bedrock, clock, lines):
+        super().__init__(server.url)
+        self.app, self.services = server.gateway, server.gateway.services
+        self.bedrock, self.clock, self._lines = bedrock, clock, lines
 
     @property
     def metrics(self):
@@ -98,12 +103,13 @@ def running(*, tables=None, bedrock=None, clock=None, rules=None, profiles=None,
             "remote_tables": False,
             "fixed_keys": {KEY: "acme", OTHER_KEY: "globex"},
             "emit": lines.append,
+            "host": LOCAL._replace(max_body_bytes=MAX_BODY_BYTES),
         } | wiring
         tables = tables or sqlite.open_tables(None, clock)
         upstreams = upstreams or loopback_bedrock(bedrock.url, silence=silence)
         services = assemble("test", tables, upstreams, b"test", clock=clock, **wiring)
         server = stack.enter_context(Server(services).in_background())
-        gateway = Gateway(server.url, services, bedrock, clock, lines)
+        gateway = Gateway(server, bedrock, clock, lines)
         with gateway.http:
             yield gateway
 
@@ -139,6 +145,10 @@ class Process(Client):
             time.sleep(0.02)
         super().__init__(found[1])
 
+    def listens(self):
+        with socket.socket() as probe:
+            return probe.connect_ex(("127.0.0.1", self.http.base_url.port)) == 0
+
 
 @contextmanager
 def serving(folder: Path, *arguments, tls=False, keys=(f"acme={KEY}", f"globex={OTHER_KEY}")):
@@ -153,3 +163,6 @@ def serving(folder: Path, *arguments, tls=False, keys=(f"acme={KEY}", f"globex={
                 yield server
         finally:
             process.terminate()
+            with suppress(subprocess.TimeoutExpired):  # It would wait for any call that a test left hanging.
+                process.wait(10)
+            process.kill()

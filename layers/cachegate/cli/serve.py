@@ -1,5 +1,6 @@
 import shlex
-from contextlib import ExitStack
+import sys
+from contextlib import ExitStack, suppress
 from pathlib import Path
 
 import click
@@ -7,6 +8,7 @@ import click
 from cachegate.cli.local_options import BedrockChoice, bedrock_option, models_option, open_bedrock
 from cachegate.deployment import assemble
 from cachegate.gateway.app import tune_heap
+from cachegate.gateway.capacity import OPEN_FILES
 from cachegate.local import sqlite
 from cachegate.local.server import REGION, Server, shared_secret
 from cachegate.local.tls import TRUST_VARIABLES, bundle_with
@@ -76,8 +78,20 @@ def command(
             raise click.ClickException(f"{error}. Try another --port or --data.") from None
         given = click.get_current_context().params["keys"]
         click.echo(_greeting(server, bedrock, None if given else next(iter(keys))))
+        _allow_open_files()
         tune_heap()
         server.run()
+
+
+def _allow_open_files() -> None:
+    """A shell's usual limit, 256 or 1,024, is too few sockets for the calls that the server takes."""
+    if sys.platform != "win32":
+        import resource
+
+        soft, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
+        with suppress(ValueError, OSError):
+            wanted = OPEN_FILES if hard == resource.RLIM_INFINITY else min(OPEN_FILES, hard)
+            resource.setrlimit(resource.RLIMIT_NOFILE, (max(soft, wanted), hard))
 
 
 def _dynamodb_tables(url: str) -> Tables:
