@@ -22,7 +22,7 @@ test-unit: setup ## Run the unit tests, in a few seconds
 mutation: .venv-mutation/.synced ## Count the mutants of the planner that the unit tests kill
 	.venv-mutation/bin/python -m benchmarks.mutation
 
-test-clients: .venv-clients/.synced tests/clients/claude-code/node_modules/.installed tests/clients/javascript/node_modules/.installed ## Run the real clients against a local server
+test-clients: .venv-clients/.synced $(patsubst %/package.json,%/node_modules/.installed,$(wildcard tests/clients/*/package.json)) ## Run the real clients against a local server
 	.venv-clients/bin/pytest tests/clients
 
 test-console: .venv-console/.synced ## Go through the web console in Chromium, which must be installed
