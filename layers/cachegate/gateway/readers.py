@@ -6,6 +6,7 @@ from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field, replace
 from json import dumps as ascii_json
 
+from cachegate.bedrock.client import BedrockClient, BedrockResponse
 from cachegate.bedrock.models import ModelResolver
 from cachegate.dialects.converse import CONVERSE
 from cachegate.dialects.messages import MESSAGES
@@ -31,7 +32,7 @@ from cachegate.prepare.plan_input import PlanInput, header_metadata, plan_input_
 from cachegate.teams.authenticator import Caller
 
 BEDROCK_HEADERS = "x-amzn-bedrock-"
-_METADATA_HEADER = "x-amzn-bedrock-request-metadata"
+METADATA_HEADER = "x-amzn-bedrock-request-metadata"
 _FIELDS_BY_HEADER = {
     "x-amzn-bedrock-guardrailidentifier": ("guardrailConfig", "guardrailIdentifier"),
     "x-amzn-bedrock-guardrailversion": ("guardrailConfig", "guardrailVersion"),
@@ -60,6 +61,8 @@ class UpstreamRequest:
     """They replace Bedrock's."""
     user: str | None = None
     """The caller's own name for the person behind the call."""
+    send: Callable[[BedrockClient, bytes, Mapping[str, str], float], BedrockResponse] | None = None
+    """Takes the client, the body, the headers and the deadline, for a call that is not one request to `operation`."""
     amend: Callable[[bytes, str], bytes | None] | None = None
     """Takes a body that Bedrock refused, and its message. Gives the body to send instead, if there is one."""
 
@@ -149,7 +152,7 @@ def _with_header_fields(body: Json, headers: Mapping[str, str]) -> Json:
             parent, child = _FIELDS_BY_HEADER[name]
             from_header = {child: value.lower() if child == "trace" else value}
             body = body | {parent: from_header | expect(body.get(parent, {}), dict, parent)}
-        elif name.startswith(BEDROCK_HEADERS) and name != _METADATA_HEADER:
+        elif name.startswith(BEDROCK_HEADERS) and name != METADATA_HEADER:
             raise Invalid(f"{name[:80]!a}: this route does not take that header. Put Converse's field in the body.")
     return body
 
@@ -202,10 +205,14 @@ def _claude_request(operation: str, model: Model, body: Json, http: HttpRequest,
 def _invoke_options(http: HttpRequest, caller: Caller, in_body: Json) -> tuple[Options, dict[str, str]]:
     """InvokeModel takes `requestMetadata` only in a header, so one that came in the body is moved there."""
     metadata = header_metadata(http.headers) | in_body
-    options = read_options(caller.defaults, http.headers, metadata)
+    return read_options(caller.defaults, http.headers, metadata), bedrock_headers(http, metadata, caller)
+
+
+def bedrock_headers(http: HttpRequest, metadata: Json, caller: Caller) -> dict[str, str]:
+    """Bedrock's own headers, with `requestMetadata` as the header in which routes other than Converse take it."""
     for value in metadata.values():
         expect(value, str, "Each value of requestMetadata")
-    return options, forwarded({**http.headers, _METADATA_HEADER: ascii_json(with_team(metadata, caller.team))})
+    return forwarded({**http.headers, METADATA_HEADER: ascii_json(with_team(metadata, caller.team))})
 
 
 def forwarded(headers: Mapping[str, str]) -> dict[str, str]:
