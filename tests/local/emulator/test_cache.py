@@ -310,3 +310,15 @@ def test_a_write_cannot_be_read_during_the_first_byte_delay(start):
         waiting = [(each.status, each.usage.write) for each in bedrock.received]
         bedrock.__exit__()
     assert waiting == [(None, 2000), (None, 2000)]
+
+
+def test_the_unread_premium_is_what_writes_cost_above_input_until_they_are_read(bedrock):
+    per_token = 3 * 1.1 / 1e6
+    bedrock.call(user(HEAD, POINT_1H, TAIL, POINT))
+    assert bedrock.unread_premium == pytest.approx((2000 + 500 * 0.25) * per_token)
+    bedrock.call(user(HEAD, POINT))
+    assert bedrock.unread_premium == pytest.approx(500 * 0.25 * per_token)
+    bedrock.now = 400
+    for _ in range(2):  # The tail is written again, and only that write is read.
+        bedrock.call(user(HEAD, POINT_1H, TAIL, POINT))
+    assert bedrock.unread_premium == pytest.approx(500 * 0.25 * per_token)

@@ -177,3 +177,12 @@ def test_events_can_be_spaced_out(start):
     bedrock, began = start(event_delay=0.01), time.monotonic()
     events = list(bedrock.client.converse_stream(**HELLO)["stream"])
     assert time.monotonic() - began >= 0.01 * (len(events) - 1)
+
+
+def test_claude_stops_at_4096_tokens_unless_it_is_given_a_limit(bedrock):
+    bedrock.inject(*[Fault("answer", content=[text(6000)])] * 2)
+    replies = [bedrock.client.converse(**HELLO, inferenceConfig=limit) for limit in ({}, {"maxTokens": 8000})]
+    assert [(reply["stopReason"], reply["usage"]["outputTokens"]) for reply in replies] == [
+        ("max_tokens", 4096),
+        ("end_turn", 6000),
+    ]
