@@ -68,7 +68,6 @@ UNSERVED_ROUTES = [
         for prefix in _OPENAI
         for paths, api, instead in [
             ("/responses/{rest:path}", "stored responses, or compaction", _SEND_HISTORY),
-            ("/conversations /conversations/{rest:path}", "stored conversations", _SEND_HISTORY),
             ("/completions", "the legacy Completions API", "Use Chat Completions, at /v1/chat/completions."),
             ("/files /files/{rest:path}", "the Files API", "Send each file in the request, as a base64 data: URL."),
             ("/vector_stores /vector_stores/{rest:path}", "vector stores", "Use /v1/embeddings with a store of yours."),
