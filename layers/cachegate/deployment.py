@@ -25,9 +25,12 @@ from cachegate.teams import keys
 from cachegate.teams.authenticator import Authenticator, Caller
 from cachegate.teams.quota import Quota
 from cachegate.usage.items import FrequentWorkloads
+from cachegate.usage.tracing import open_tracer
 
 if TYPE_CHECKING:
     import boto3
+
+    from cachegate.usage.spans import Tracer
 
 
 @dataclass(frozen=True)
@@ -51,10 +54,14 @@ class Services:
     host: Host
     team_media: Mapping[str, Sequence[str]]
     """The S3 locations that only one team may name, by team."""
+    tracer: "Tracer | None"
 
     def flush(self, seconds: float) -> None:
         """Writes what is still waiting, before the process ends."""
+        deadline = time.monotonic() + seconds
         self.activity.drain(seconds)
+        if self.tracer:
+            self.tracer.drain(max(deadline - time.monotonic(), 0))
 
 
 def print_line(line: str) -> None:
@@ -78,6 +85,7 @@ def assemble(
     clock: Clock = time.time,
     host: Host = LOCAL,
     team_media: Mapping[str, Sequence[str]] | None = None,
+    tracer: "Tracer | None" = None,
 ) -> Services:
     prompt_cache = PromptCache(tables.registry, clock)
     activity = BackgroundTable(tables.activity, remote=remote_tables)
@@ -106,6 +114,7 @@ def assemble(
         clock=clock,
         host=host,
         team_media=team_media or loads(os.environ.get("CACHEGATE_TEAM_MEDIA", "{}")),
+        tracer=tracer,
     )
 
 
@@ -159,4 +168,5 @@ def from_environment(host: Host) -> Services:
         profile_prefix=env.get("CACHEGATE_PROFILE_PREFIX", "global"),
         allowed_models=tuple(env.get("CACHEGATE_ALLOWED_MODELS", "*").split(",")),
         host=host,
+        tracer=open_tracer(frozen_between_calls=host.name == "lambda"),
     )

@@ -1,5 +1,6 @@
 """Options shared by the commands that run the gateway or the planner on this machine."""
 
+import os
 import re
 from contextlib import ExitStack
 from pathlib import Path
@@ -57,4 +58,4 @@ def open_bedrock(choices: list[BedrockChoice], stack: ExitStack, catalogue: Cata
     for region, target in choices:
         url = stack.enter_context(Emulator(profiles=catalogue.profiles)).url if target == "emulator" else target
         clients.append(loopback_bedrock(url, region=region or REGION))
-    return Upstreams.of(*clients)
+    return Upstreams.of(*clients, max_retention=os.environ.get("CACHEGATE_MAX_RETENTION"))

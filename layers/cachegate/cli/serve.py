@@ -15,6 +15,7 @@ from cachegate.local.tls import TRUST_VARIABLES, bundle_with
 from cachegate.planning.catalogue import Catalogue
 from cachegate.routes import CONSOLE_PATH
 from cachegate.storage.table import Tables
+from cachegate.usage.tracing import open_tracer
 
 
 def _keys(context: click.Context, parameter: click.Parameter, given: tuple[str, ...]) -> dict[str, str]:
@@ -72,6 +73,7 @@ def command(
                 catalogue=catalogue,
                 profile_prefix=profile_prefix,
                 fixed_keys=keys,
+                tracer=open_tracer(frozen_between_calls=False),
             )
             server = Server(services, port, None if no_tls else data)
         except OSError as error:
