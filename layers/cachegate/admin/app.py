@@ -74,7 +74,15 @@ def build(
         )
     app.not_found(lambda _: _problem(404, f"There is no such route. {_DOCUMENT_PATH} lists them."))
     app.exception_handler(Exception)(_failure)
-    return app.resolve
+
+    def handle(event: Json, context: Any) -> Json:
+        if event.get("task") == "check-caches":  # From the schedule. No HTTP request can add such a field.
+            from cachegate.admin.cache_alarm import check_caches  # The local server does without boto3.
+
+            return check_caches(tables, event, clock())
+        return app.resolve(event, context)
+
+    return handle
 
 
 def _arguments(route: Route, event: APIGatewayProxyEvent, path: Mapping[str, str]) -> Json:

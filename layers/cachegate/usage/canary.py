@@ -27,6 +27,8 @@ CAVEATS = [
     "The intervals allow for one look. Asking again and again until the answer changes makes a wrong one likelier.",
 ]
 
+Sides = Sequence[list[Subtotal]]
+"""The current version's subtotals, and the canary's."""
 Groups = list[tuple[float, float]]
 """A measure's part and whole, for each group of conversations."""
 
@@ -59,15 +61,19 @@ _MEASURES = [
 def compare(
     activity: Table, team: str, versions: Versions, since: date, until: date, score_names: Sequence[str] = ()
 ) -> VersionComparison:
-    """Without `score_names`, all of their scores are compared, and one with too few calls is let pass."""
     reader = Reader(activity, since, until, ("prompt", "version", "day", "group", "score"))
 
-    def sides(series: items.Series) -> list[list[Subtotal]]:
+    def sides(series: items.Series) -> Sides:
         in_groups = (each for each in reader.read(series, team) if each.attributes["group"] is not None)
         by_version = grouped(in_groups, lambda each: (each["prompt"], each["version"]))
         return [by_version.get((versions.prompt, version), []) for version in (versions.current, versions.canary)]
 
-    (current, canary), scored = sides("usage"), sides("scores")
+    return judge(versions, sides("usage"), sides("scores"), score_names)
+
+
+def judge(versions: Versions, calls: Sides, scored: Sides, score_names: Sequence[str] = ()) -> VersionComparison:
+    """Without `score_names`, all of their scores are compared, and one with too few calls is let pass."""
+    current, canary = calls
     days = sorted(sums_by(current, "day").keys() & sums_by(canary, "day").keys())
     measures = [_compared(measure, current, canary) for measure in _MEASURES]
     names = list(dict.fromkeys(score_names)) or list(scores.means(chain(*scored)))
@@ -78,7 +84,7 @@ def compare(
 
     needed = {"errors", *(f"score:{name}" for name in score_names)}  # Every call counts towards the errors.
     verdicts = {each["verdict"] for each in measures if each["verdict"] == "worse" or each["name"] in needed}
-    requests = [sums(each for each in side if each.attributes["day"] in days)["requests"] for side in (current, canary)]
+    requests = [sums(each for each in side if each.attributes["day"] in days)["requests"] for side in calls]
     return {
         "days": days,
         "verdict": "worse" if "worse" in verdicts else "too-few" if "too-few" in verdicts else "no-worse",

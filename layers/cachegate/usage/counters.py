@@ -1,6 +1,7 @@
 """Turns a record into integer counters, which add up exactly in any order, and summed counters into totals."""
 
 from collections import Counter
+from collections.abc import Mapping
 
 from cachegate.usage.record import OUTCOMES, Record
 from cachegate.usage.views import Totals
@@ -102,7 +103,7 @@ def totals(sums: Counter[str]) -> Totals:
     }
 
 
-def prompt_tokens(sums: Counter[str]) -> int:
+def prompt_tokens(sums: Mapping[str, int]) -> int:
     return sums["read"] + sums["write"] + sums["input"]
 
 
