@@ -8,9 +8,10 @@ import random
 from contextlib import suppress
 from typing import Any
 
+from cachegate.dialects.chat.tool_call_ids import with_reasoning
+
 from benchmarks.fuzz.rig import Rig, flip, fuzz
 from benchmarks.fuzz.trees import Grafter
-from cachegate.dialects.chat.tool_call_ids import with_reasoning
 
 ROUTES = ["/converse", "/invoke", "/v1/messages", "/count-tokens", "/v1/messages/count_tokens", "/v1/chat/completions"]
 MODELS = ["global.anthropic.claude-sonnet-4-6", "us.amazon.nova-pro-v1:0", "openai.gpt-5.6-sol", "acme.unheard-of"]

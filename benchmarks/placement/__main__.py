@@ -158,7 +158,7 @@ def _replayed(
     replay = Replay(Catalogue.load(), miss_rate, peers, first_byte, options)
     seams, paid = [], []
     for logged in log:
-        seams.append(len(replay.feed(logged).call.built.split.seams))
+        seams.append(len(replay.feed(logged).decision.built.seams))
         paid.append((replay.bills[CACHEGATE].units, replay.bills[FLOOR].units))
     ours, floor = (end - middle for middle, end in zip(paid[len(paid) // 2], paid[-1], strict=True))
     shares = {name: share for name in replay.bills if (share := replay.share(name))}

@@ -64,7 +64,7 @@ class FakeAws:
             "AWS_SESSION_TOKEN": "x" * _LAMBDA_TOKEN_LENGTH,
             "AWS_ENDPOINT_URL_BEDROCK_RUNTIME": self.bedrock.url,
             "CACHEGATE_ENVIRONMENT": "speed",
-            "CACHEGATE_SECRET_ARN": "speed",
+            "CACHEGATE_SECRET_NAME": "speed",
             "CACHEGATE_REGISTRY_TABLE": LOCAL_REGISTRY,
             "CACHEGATE_ACTIVITY_TABLE": LOCAL_ACTIVITY,
         }

@@ -5,24 +5,22 @@ import sys
 import time
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
-from functools import partial
 from typing import TYPE_CHECKING
 
 from cachegate.bedrock.client import BedrockClient, Endpoints
 from cachegate.bedrock.models import ModelResolver
 from cachegate.bedrock.roles import Roles
 from cachegate.bedrock.upstreams import Upstreams
+from cachegate.engine.call import Engine
 from cachegate.errors import Invalid
 from cachegate.hosts import LOCAL, Host
-from cachegate.jsontext import Json, loads
+from cachegate.jsontext import loads
 from cachegate.planning.catalogue import Catalogue
-from cachegate.prepare.dry_run import dry_run
-from cachegate.prepare.preparer import Preparer
 from cachegate.prompts.cache import PromptCache
 from cachegate.storage.background_table import BackgroundTable
 from cachegate.storage.table import Clock, Tables
 from cachegate.teams import keys
-from cachegate.teams.authenticator import Authenticator, Caller
+from cachegate.teams.authenticator import Authenticator
 from cachegate.teams.quota import Quota
 from cachegate.usage.items import FrequentWorkloads
 from cachegate.usage.tracing import open_tracer
@@ -41,12 +39,11 @@ class Services:
     """The activity table, for a model call, which may wait only so long for it."""
     authenticator: Authenticator
     quota: Quota
-    preparer: Preparer
+    engine: Engine
     upstreams: Upstreams
     models: ModelResolver
     allowed_models: tuple[str, ...]
     """The ids and patterns that the gateway's IAM role may call. Only for listing them: IAM does the enforcing."""
-    dry_run: Callable[[Caller, str, Json, Mapping[str, str]], Json]
     frequent_workloads: FrequentWorkloads
     emit: Callable[[str], None]
     """Takes one line of metrics."""
@@ -87,9 +84,7 @@ def assemble(
     team_media: Mapping[str, Sequence[str]] | None = None,
     tracer: "Tracer | None" = None,
 ) -> Services:
-    prompt_cache = PromptCache(tables.registry, clock)
     activity = BackgroundTable(tables.activity, remote=remote_tables)
-    preparer = Preparer(activity, prompt_cache, secret, clock)
     upstreams = bedrock if isinstance(bedrock, Upstreams) else Upstreams.of(bedrock)
     models = ModelResolver(catalogue or Catalogue.load(), upstreams, profile_prefix)
     return Services(
@@ -104,11 +99,10 @@ def assemble(
             loopback_issuers=host.name == "local",
         ),
         quota=Quota(tables.activity, clock),
-        preparer=preparer,
+        engine=Engine(activity, PromptCache(tables.registry, clock), secret, clock),
         upstreams=upstreams,
         models=models,
         allowed_models=allowed_models,
-        dry_run=partial(dry_run, preparer, upstreams, models, prompt_cache),
         frequent_workloads=FrequentWorkloads(),
         emit=emit,
         clock=clock,

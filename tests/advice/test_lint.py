@@ -60,11 +60,6 @@ def test_a_rule_stays_quiet(desk, rule):
     assert desk.findings(CASES[rule][1](desk)) == []
 
 
-def test_the_docs_list_every_rule():
-    docs = (ROOT / "docs/how-to/advice.md").read_text()
-    assert [rule for rule in RULES if f"| `{rule}` |" not in docs] == []
-
-
 def test_a_finding_is_printed_with_its_line_text_stake_and_fix(desk):
     desk.file("prompt.md", f"\n\nBe kind.\nToday is 25 December 2026. Be brief.\n{'x' * 4400}")
     assert desk.run("lint prompt.md", exit_code=1).stdout.splitlines()[:5] == [

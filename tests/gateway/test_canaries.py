@@ -164,7 +164,7 @@ def test_a_failing_planner_does_not_switch_a_conversation(pilot, monkeypatch):
     history = []
     pilot.ask(history, 0, thinks=True)
     pilot.promote(2)
-    monkeypatch.setattr("cachegate.prepare.preparer.plan", None)
+    monkeypatch.setattr("cachegate.engine.decide.plan", None)
     assert pilot.ask(history, 1, thinks=True) == 1
 
 

@@ -9,10 +9,11 @@ from itertools import cycle
 import pytest
 
 from cachegate.dialects.converse import CONVERSE
+from cachegate.engine.call import Call
+from cachegate.engine.plan_input import PlanInput
 from cachegate.local.emulator import Fault, Usage
 from cachegate.local.emulator.cache import Lookup
 from cachegate.planning.catalogue import Catalogue
-from cachegate.prepare.plan_input import PlanInput
 from tests.support.bodies import (
     IMAGE,
     MANUAL,
@@ -174,9 +175,9 @@ def test_concurrent_write(pair):
 
 
 def recall_of(pair, body):
-    return pair.first.services.preparer.prepare(
-        PlanInput("acme", Catalogue.load().model(SONNET), CONVERSE, body)
-    ).recall
+    model = Catalogue.load().model(SONNET)
+    call = Call(engine=pair.first.services.engine, model=model, plan_input=PlanInput("acme", model, CONVERSE, body))
+    return call.recall(call.build()).recall
 
 
 def test_a_call_that_a_guardrail_blocked_leaves_no_claim_and_is_no_providers_miss(pair, monkeypatch):

@@ -3,9 +3,9 @@
 import pytest
 
 from cachegate.dialects.converse import CONVERSE
+from cachegate.engine.build import read
+from cachegate.engine.plan_input import PlanInput, read_options
 from cachegate.planning.catalogue import Catalogue
-from cachegate.prepare.holdout import assign
-from cachegate.prepare.plan_input import PlanInput, read_options
 from cachegate.teams import directory, keys
 from tests.support.bodies import MANUAL, POINT, assistant, points, request, text, unmarked, user
 from tests.support.gateway import SONNET, Client, running
@@ -16,7 +16,7 @@ MODEL = Catalogue.load().model(SONNET)
 def arm(percent, *messages, conversation=None):
     body = request(*messages)
     options = read_options({}, {}, {"cachegate-conversation": conversation} if conversation else None)
-    return assign(PlanInput("acme", MODEL, CONVERSE, body, options), CONVERSE.read(body), b"key", percent).arm
+    return read(PlanInput("acme", MODEL, CONVERSE, body, options, holdout=percent), b"key").arm
 
 
 def test_the_share_is_kept_and_raising_it_only_adds_conversations():

@@ -2,12 +2,14 @@
 
 import re
 import uuid
+from contextlib import contextmanager
 from itertools import cycle
 
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
+from cachegate.teams import directory
 from tests.support.bodies import POINT, assistant, filler, points, request, unmarked, user
 from tests.support.gateway import SONNET
 
@@ -57,6 +59,21 @@ def instances(two_instances):
 def pair(instances):
     instances.workload, instances.activity.down = uuid.uuid4().hex, False
     return instances
+
+
+@contextmanager
+def planning(gateway, *, on):
+    """Sets the operator's switch, and moves the clock on until an instance must have read it."""
+
+    def switch(on):
+        directory.switch_planning(gateway.services.tables.registry, on)
+        gateway.clock.advance(61)
+
+    switch(on)
+    try:
+        yield
+    finally:
+        switch(True)
 
 
 def about(tokens):
@@ -141,15 +158,12 @@ def test_where_reasoning_is_bound_to_its_prefix_no_fault_moves_a_cut(pair, monke
     assert "bound to a different conversation" in pair.first.converse(second, BINDS_REASONING).text
 
     pair.activity.down = fault == "table"
-    preparer = pair.first.services.preparer
     if fault == "planner":
-        monkeypatch.setattr("cachegate.prepare.preparer.plan", None)
-    if fault == "switch":
-        prepare = preparer.prepare
-        monkeypatch.setattr(preparer, "prepare", lambda *given, **_: prepare(*given, planning=False))
-    assert pair.first.converse(
-        second, BINDS_REASONING, split="auto", cache="off" if fault == "mode" else "auto"
-    ).is_success
+        monkeypatch.setattr("cachegate.engine.decide.plan", None)
+    with planning(pair.first, on=fault != "switch"):
+        mode = "off" if fault == "mode" else "auto"
+        assert pair.first.converse(second, BINDS_REASONING, split="auto", cache=mode).is_success
+    assert bool(points(pair.first.sent)) == (fault == "table")
     sent = unmarked(pair.first.sent)
     assert (sent["system"], sent["messages"][0]) == (first["system"], first["messages"][0])
 

@@ -6,11 +6,11 @@ from collections import Counter
 import pytest
 
 from cachegate.dialects.converse import CONVERSE
+from cachegate.engine.call import Call, Engine
+from cachegate.engine.plan_input import PlanInput
 from cachegate.local import sqlite
 from cachegate.planning.catalogue import Catalogue
 from cachegate.planning.prices import Usage
-from cachegate.prepare.plan_input import PlanInput
-from cachegate.prepare.preparer import Preparer
 from cachegate.prompts.cache import PromptCache
 from cachegate.storage.background_table import BackgroundTable
 from tests.support.bodies import request, user
@@ -26,19 +26,20 @@ def writes_of_the_head(calls, every, lasting):
     tables = sqlite.open_tables(None, clock)
     activity = Watched(tables.activity)
     table = BackgroundTable(activity, remote=False)
-    preparer = Preparer(table, PromptCache(tables.registry, clock), b"test", clock)
+    engine = Engine(table, PromptCache(tables.registry, clock), b"test", clock)
     under_way = []
     for number in range(calls):
         if number == calls // 2:
             activity.calls.clear()
-        call = preparer.prepare(PlanInput("acme", MODEL, CONVERSE, request(user(f"Question {number}"))))
+        plan_input = PlanInput("acme", MODEL, CONVERSE, request(user(f"Question {number}")))
+        call = Call(engine=engine, model=MODEL, plan_input=plan_input)
+        call.plan()
         under_way.append((clock.now + lasting * rng.uniform(0.5, 1.5), call))
         under_way.sort(key=lambda pair: pair[0])
         following = clock.now + every
         while under_way and under_way[0][0] < following:
             clock.now, call = under_way.pop(0)
-            memory = call.what_to_remember(call.result_of(Usage(3, 3000, 5, 0, 10)), None, clock.now)
-            memory.finish(table.write(memory.writes))
+            call.remember(call.settle(Usage(3, 3000, 5, 0, 10)), None)
         clock.now = following
     keys = [write.key for method, given in activity.calls if method == "write" for write in given]
     return max(Counter(key for key in keys if key.pk.startswith("prefix#")).values())

@@ -23,7 +23,7 @@ def observe(stats, calls):
 def saved(stats, *, conflict=False):
     save = stats.start_save(NOW)
     stats.finish_save(save, conflict=conflict)
-    return save.put.item
+    return save.item
 
 
 def calls_in(item):
@@ -49,8 +49,8 @@ def test_a_call_that_ends_during_a_save_goes_with_the_next():
     save = stats.start_save(NOW)
     observe(stats, 1)
     stats.finish_save(save, conflict=False)
-    stats.load(save.put.item, NOW)
-    assert (calls_in(save.put.item), calls_in(saved(stats))) == (3, 3 + 1)
+    stats.load(save.item, NOW)
+    assert (calls_in(save.item), calls_in(saved(stats))) == (3, 3 + 1)
 
 
 def test_a_late_read_of_an_older_item_loses_no_call():
@@ -59,6 +59,6 @@ def test_a_late_read_of_an_older_item_loses_no_call():
     save = stats.start_save(NOW)
     stats.load(older, NOW)
     stats.finish_save(save, conflict=False)
-    stats.load(save.put.item, NOW)
+    stats.load(save.item, NOW)
     observe(stats, 1)
     assert calls_in(saved(stats)) == 3 + 2 + 1 + 1

@@ -73,7 +73,7 @@ def joined(call, question):
 
 def test_a_fan_out_of_one_string_names_both_options_with_one_claim_a_call(fan_outs):
     _, steps = replayed(joined(call, f"Question {call.time}?\nBe brief.") for call in fan_outs[:4])
-    assert [sum(map(len, step.call.prefixes_to_claim())) for step in steps] == [1] * 4
+    assert [len(step.decision.to_write) + len(step.decision.to_watch) for step in steps] == [1] * 4
     assert [step.diagnosis.cause for step in steps] == ["first-seen", *["concurrent-write"] * 3]
     assert all(option in steps[-1].diagnosis.fix for option in ("cachegate-split", "cachegate-hold"))
     assert steps[-1].diagnosis.lost_tokens == pytest.approx(10_000, rel=0.05)

@@ -45,14 +45,14 @@ def test_it_nears_the_floor_where_the_fixed_rule_does_not(shape):
 
 def test_it_moves_to_an_hour_when_conversations_pause():
     _, steps = replayed(traffic.log("slow_chat_on_a_busy_head", seed=7)[:600], peers=False)
-    assert [{point.ttl for point in step.call.plan.points} for step in (steps[0], steps[-1])] == [{"5m"}, {"1h"}]
+    assert [{point.ttl for point in step.decision.plan.points} for step in (steps[0], steps[-1])] == [{"5m"}, {"1h"}]
 
 
 def test_a_new_tenant_starts_from_what_the_others_have_shown():
     log = traffic.log("many_quiet_tenants", seed=7)[:200]
     newcomer = replace(log[-1], body=request(system=[text(3000, "a new tenant")]))
     _, steps = replayed([*log, newcomer], peers=False)
-    assert [step.call.plan.points[0].ttl for step in (steps[0], steps[-1])] == ["5m", "1h"]
+    assert [step.decision.plan.points[0].ttl for step in (steps[0], steps[-1])] == ["5m", "1h"]
 
 
 def test_a_document_that_no_point_can_follow_stops_being_written():
@@ -71,7 +71,7 @@ def test_first_calls_are_still_cached_when_they_lead_to_more():
 def test_a_free_write_is_neither_declined_nor_preferred_to_a_read():
     log = [replace(logged, model_id="us.amazon.nova-pro-v1:0") for logged in traffic.log("examples_then_item")[:200]]
     replay, steps = replayed(log)
-    assert not any(step.call.plan.declined for step in steps)
+    assert not any(step.decision.plan.declined for step in steps)
     assert (all(step.usage.read for step in steps[2:]), replay.share(FLOOR)) == (True, 0)
     assert replay.bills[CACHEGATE].units < replay.bills[FIXED].units
 

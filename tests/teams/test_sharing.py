@@ -7,6 +7,7 @@ import time
 import anthropic
 import pytest
 
+from cachegate.engine.call import Call
 from cachegate.local import sqlite
 from cachegate.local.emulator import Fault
 from cachegate.teams import quota
@@ -141,9 +142,8 @@ def test_an_idle_instance_learns_of_a_limit_while_it_plans(
     team.gateway.clock.advance(60)
     team.ask("converse"), team.ask("converse")
     settle()
-    preparer, calls = another_instance.services.preparer, len(team.sent)
-    prepare = preparer.prepare
-    monkeypatch.setattr(preparer, "prepare", lambda *ask, **how: settle() or prepare(*ask, **how))
+    build, calls = Call.build, len(team.sent)
+    monkeypatch.setattr(Call, "build", lambda call: settle() or build(call))
     assert (elsewhere.converse(request()).status_code, len(team.sent)) == (status, calls)
 
 

@@ -19,10 +19,10 @@ from cachegate.errors import Forbidden, Invalid, RateLimited, RequestError, TooL
 from cachegate.jsontext import Json
 from cachegate.prompts.content import validate
 from cachegate.routes import CONSOLE_PATH
-from cachegate.storage.background_table import BackgroundTable
+from cachegate.storage.background_table import BackgroundTable, TimeBudget
 from cachegate.storage.table import Clock, TableError, Tables
 from cachegate.teams.authenticator import Authenticator
-from cachegate.teams.revocations import RevocationCheck
+from cachegate.teams.revocations import refuse_if_revoked
 
 ROUTES = [*identity.routes, *prompts.routes, *planning.routes, *calls.routes, *usage.routes]
 MAX_BODY_BYTES = 6 * 2**20
@@ -45,7 +45,7 @@ def build(
             headers = {name.lower(): value for name, value in (event.get("headers") or {}).items()}
             # The key comes first, so that an unauthenticated caller learns nothing from what else is wrong.
             caller = authenticator.authenticate(headers, None)
-            RevocationCheck(activity, caller).refuse_if_revoked()
+            refuse_if_revoked(caller, TimeBudget(activity))
             if caller.scopes.isdisjoint(route.scopes):
                 wanted = " or ".join(f"`{scope}`" for scope in route.scopes)
                 raise Forbidden(f"This needs a key or token with the scope {wanted}. Ask the gateway's operator.")

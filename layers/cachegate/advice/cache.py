@@ -52,7 +52,7 @@ class Cache:
         if hit:
             self._store(ids[hit.position], hit.ttl, now, first_byte)
         for position, ttl in points:
-            inherits = hit and hit.ttl == "5m" and not self._holds(ids[position], "1h", now)
+            inherits = hit and hit.ttl == "5m" and not self._has(ids[position], "1h", now)
             lasts: Ttl = "5m" if inherits else ttl
             self._store(ids[position], lasts, now, first_byte)
 
@@ -61,9 +61,9 @@ class Cache:
     def _find(self, ids: Sequence[int], spec: ModelSpec, point: Point, now: float) -> Point | None:
         reach = _LOOKBACK if spec.lookback else 0
         for position in range(point.position, max(point.position - reach, 1) - 1, -1):
-            if self._holds(ids[position], "1h", now):
+            if self._has(ids[position], "1h", now):
                 return Point(position, "1h")
-            if point.ttl == "5m" and self._holds(ids[position], "5m", now):
+            if point.ttl == "5m" and self._has(ids[position], "5m", now):
                 return Point(position, "5m")
         return None
 
@@ -73,7 +73,7 @@ class Cache:
             new = _Life(min(old.readable, new.readable), max(old.expires, new.expires))
         self._entries[ttl][prefix] = new
 
-    def _holds(self, prefix: int, ttl: Ttl, now: float) -> bool:
+    def _has(self, prefix: int, ttl: Ttl, now: float) -> bool:
         life = self._entries[ttl].get(prefix)
         return life is not None and life.readable <= now < life.expires
 

@@ -140,18 +140,18 @@ class FieldAnalysis:
         # Conversations with the same history cannot be told apart, so each history keeps a set of values.
         by_history: defaultdict[tuple[int, ...], set[tuple[FieldKey, int]]] = defaultdict(set)
         for number, call in enumerate(self.workload.calls):
-            held, history = self._values(call, found), _last_messages(call)
+            values, history = self._values(call, found), _last_messages(call)
             before = by_history.get(history[:-2]) if len(history) > 2 else None
-            for key in held.keys() | latest.keys():
-                entry, value = found[key], held.get(key, "")
+            for key in values.keys() | latest.keys():
+                entry, value = found[key], values.get(key, "")
                 entry.tokens += tokens.of_text(value)
                 entry.values.add(hash(value))
                 entry.changes += number > 0 and value != latest.get(key, "")
                 if before is not None and value:
                     entry.continued += 1
                     entry.changed_midway += (key, hash(value)) not in before
-            by_history[history[-3:]].update((key, hash(value)) for key, value in held.items())
-            latest = held
+            by_history[history[-3:]].update((key, hash(value)) for key, value in values.items())
+            latest = values
         changing = [entry for entry in found.values() if entry.changes >= MIN_CALLS]
         return sorted(changing, key=lambda entry: (entry.position, entry.line))
 
@@ -181,7 +181,7 @@ class FieldAnalysis:
         }
 
     def _values(self, call: Logged, found: dict[FieldKey, DynamicField]) -> dict[FieldKey, str]:
-        held: defaultdict[FieldKey, str] = defaultdict(str)
+        values: defaultdict[FieldKey, str] = defaultdict(str)
         shareable = list(self.shareable(*read(call, slice(self.opening))))
         cuts = [self.cut(where, block_text(blocks[index].block)) for where, blocks, index in shareable]
         # What a user says is no field, unless it stands in the way of text that all calls share.
@@ -192,11 +192,11 @@ class FieldAnalysis:
             line = 1
             for key, text in cut:
                 if key:
-                    held[key] += text
+                    values[key] += text
                     place = f"messages.{where.message}.{index}" if where.message >= 0 else f"{where.section}.{index}"
                     found.setdefault(key, DynamicField(key, number + 1, place, line, text, cut, call))
                 line += text.count("\n")
-        return {key: value.strip() for key, value in held.items()}
+        return {key: value.strip() for key, value in values.items()}
 
     def _varies(self, where: BlockId, sentence: str) -> bool:
         # A tool that only some calls have is a change of tools, which no move can fix.

@@ -10,10 +10,10 @@ from functools import cache
 from math import inf
 from typing import NamedTuple
 
+from cachegate.engine.splitting import long_texts
 from cachegate.planning.model import TTL_SECONDS
 from cachegate.planning.outline import Outline
 from cachegate.planning.prices import Rates
-from cachegate.prepare.splitting import long_texts
 
 _SHORT, _HOUR = TTL_SECONDS["5m"], TTL_SECONDS["1h"]
 

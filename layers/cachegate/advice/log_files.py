@@ -55,7 +55,7 @@ class LogFiles:
                 self._by_name[file.name.removesuffix(".gz")].append(file)
                 if _BODY_FILE.fullmatch(file.name) or (file != path and file.name.startswith(_MARKER_FILES)):
                     continue
-                if file == path or _holds_records(file):
+                if file == path or _has_records(file):
                     logs.setdefault(file.resolve(), file)
                 else:
                     self.ignored += file.parent.name != "data"
@@ -81,7 +81,7 @@ def is_log(path: Path) -> bool:
     """Tells a log from a prompt or a single request, for the commands that take either."""
     if path.is_dir() or (path.exists() and path.suffix.lower() in (*_SUFFIXES, ".gz")):
         return True
-    if not path.is_file() or not _holds_records(path):
+    if not path.is_file() or not _has_records(path):
         return False
     with path.open("rb") as file:
         lines = filter(bytes.strip, iter(lambda: file.readline(MAX_JSON_BYTES), b""))
@@ -90,7 +90,7 @@ def is_log(path: Path) -> bool:
     return not is_one_object or bool(_EVENTS_KEY.search((first + more)[:200]))
 
 
-def _holds_records(path: Path) -> bool:
+def _has_records(path: Path) -> bool:
     """By the file's name or its opening. One that cannot be opened counts, so that reading it reports why."""
     if path.suffix.lower() in _SUFFIXES:
         return True

@@ -12,9 +12,9 @@ import msgspec
 
 from cachegate.advice.log_files import RawRecord, read_records
 from cachegate.dialects.request import dig, expect, without
+from cachegate.engine.plan_input import TEAM_METADATA
 from cachegate.errors import Invalid
 from cachegate.jsontext import Json, dumps
-from cachegate.prepare.plan_input import TEAM_METADATA
 
 MAX_CALL_SECONDS = 3600
 

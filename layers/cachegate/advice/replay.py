@@ -12,6 +12,10 @@ from cachegate.advice.logs import Logged, log_seconds
 from cachegate.advice.monthly import CALL_SECONDS, TeamTotals
 from cachegate.advice.policies import POLICIES
 from cachegate.dialects.detection import dialect_of
+from cachegate.engine.call import Call, Engine
+from cachegate.engine.decide import Decision, decide
+from cachegate.engine.plan_input import plan_input_of, read_options
+from cachegate.engine.settle import Settlement, settle
 from cachegate.local import sqlite
 from cachegate.memory.claims import Race
 from cachegate.planning.catalogue import Catalogue
@@ -22,9 +26,6 @@ from cachegate.planning.points import AllowedPositions, Point
 from cachegate.planning.prices import Rates, Usage
 from cachegate.planning.pricing import price_call
 from cachegate.planning.recall import Recall
-from cachegate.prepare.plan_input import plan_input_of, read_options
-from cachegate.prepare.planned_call import CallResult, PlannedCall
-from cachegate.prepare.preparer import Preparer
 from cachegate.prompts.cache import PromptCache
 from cachegate.storage.background_table import BackgroundTable
 
@@ -63,7 +64,7 @@ class Bill:
 class Step:
     """What Cachegate did with one logged call."""
 
-    call: PlannedCall
+    decision: Decision
     usage: Usage
     diagnosis: Diagnosis
 
@@ -96,12 +97,12 @@ class Replay:
 
     def __post_init__(self) -> None:
         tables = sqlite.open_tables(None, self._clock)
-        self._activity = BackgroundTable(tables.activity, remote=False)
-        self._preparer = Preparer(self._activity, PromptCache(tables.registry, self._clock), b"replay", self._clock)
+        activity = BackgroundTable(tables.activity, remote=False)
+        self._engine = Engine(activity, PromptCache(tables.registry, self._clock), b"replay", self._clock)
         self._caches: defaultdict[str, Cache] = defaultdict(Cache)
         self._floor = Floor()
         self._random = random.Random(0)
-        self._under_way: list[tuple[float, int, PlannedCall, CallResult]] = []
+        self._under_way: list[tuple[float, int, Call, Settlement]] = []
         """A heap, by the time at which each call answers. Only then does the planner remember it."""
         self._writers: dict[bytes, float] = {}
         """When the writer of each claimed prefix begins to answer."""
@@ -115,24 +116,26 @@ class Replay:
         options = replace(options, prompt=None, workload=options.workload or options.prompt)
         # Each Region has a cache of its own, and a gateway of its own, as if it were another team.
         scope = f"{logged.team} {logged.region}" if logged.region else logged.team
-        call = self._preparer.prepare(plan_input_of(scope, model, dialect_of(logged.body), logged.body, options, {}))
+        plan_input = plan_input_of(scope, model, dialect_of(logged.body), logged.body, options, {})
+        call = Call(engine=self._engine, model=model, plan_input=plan_input)
+        call.decision = decision = decide(call.recall(call.build()), "")
         first_byte = self.first_byte if logged.first_byte is None else logged.first_byte
-        race, sent_at = self._hold(call, first_byte)
+        race, sent_at = self._hold(decision, first_byte)
 
-        uncut = call.built.uncut.outline
+        uncut = decision.built.whole_outline
         ids = prefix_ids(uncut)
-        usages = self._usages(call, ids, sent_at, first_byte)
+        usages = self._usages(decision, ids, sent_at, first_byte)
         rates, usd = model.rates(region=logged.region), {}
         for name, usage in usages.items():
             usd[name] = price_call(model, [usage], region=logged.region).cost_usd or 0
             self.bills[name].add(usage, usd[name], model.ratios().cost(usage) * 1e6)
-        least = self._least(call, ids, rates, first_byte)
+        least = self._least(decision, ids, rates, first_byte)
         self.bills[FLOOR].add(Usage(), usd[UNCACHED] * least / (uncut.sizes[-1] or 1), least)
 
-        result = call.result_of(usages[CACHEGATE], race)
+        result = settle(decision, race, usages[CACHEGATE])
         diagnosis = result.diagnosis
         heapq.heappush(self._under_way, (sent_at + first_byte, self.calls, call, result))
-        self._add_to_team(logged, usd, held=sent_at - self.now, priced=rates is not None)
+        self._add_to_team(logged, usd, waited=sent_at - self.now, priced=rates is not None)
         self.start = self.start if self.calls else self.now
         self.calls += 1
         self.assumed_first_bytes += logged.first_byte is None
@@ -142,7 +145,7 @@ class Replay:
         self.causes[diagnosis.cause or diagnosis.outcome] += 1
         if diagnosis.lost_tokens:
             self.cures.update(name for name in (SPLIT, HOLD) if name in (diagnosis.fix or ""))
-        return Step(call, usages[CACHEGATE], diagnosis)
+        return Step(decision, usages[CACHEGATE], diagnosis)
 
     def share(self, name: str) -> float | None:
         """A policy's cost as a share of the uncached cost."""
@@ -154,22 +157,26 @@ class Replay:
     def seconds(self) -> float:
         return log_seconds(self.start, self.now, self.calls)
 
-    def _usages(self, call: PlannedCall, ids: list[int], sent_at: float, first_byte: float) -> dict[str, Usage]:
+    def _usages(self, decision: Decision, ids: list[int], sent_at: float, first_byte: float) -> dict[str, Usage]:
         """Sends the call to each policy's own cache. Only Cachegate's copy may have been cut, or held."""
-        cut, uncut, spec = call.built.outline, call.built.uncut.outline, call.plan_input.model.spec
+        cut, uncut, spec = decision.built.outline, decision.built.whole_outline, decision.built.plan_input.model.spec
         lost = self._random.random() < self.miss_rate
         cut_ids = ids if cut is uncut else prefix_ids(cut)
         ours = self._caches[CACHEGATE].call(
-            cut_ids, cut.sizes, spec, call.plan.points, sent_at, lost=lost, first_byte=first_byte
+            cut_ids, cut.sizes, spec, decision.plan.points, sent_at, lost=lost, first_byte=first_byte
         )
         return {CACHEGATE: ours} | {
             name: self._caches[name].call(ids, uncut.sizes, spec, points, self.now, lost=lost, first_byte=first_byte)
-            for name, points in self._other_placements(call).items()
+            for name, points in self._other_placements(decision).items()
         }
 
-    def _least(self, call: PlannedCall, ids: list[int], rates: Rates | None, first_byte: float) -> float:
+    def _least(self, decision: Decision, ids: list[int], rates: Rates | None, first_byte: float) -> float:
         """What the call adds to the floor, in uncached tokens."""
-        outline, model, options = call.built.uncut.outline, call.plan_input.model, call.plan_input.options
+        outline, model, options = (
+            decision.built.whole_outline,
+            decision.built.plan_input.model,
+            decision.built.plan_input.options,
+        )
         if model.spec.caching != "points":
             return outline.sizes[-1]
         ids, sizes = at_every_line(outline) if options.split else (ids, outline.sizes)
@@ -178,11 +185,11 @@ class Replay:
             ids, sizes, ratios, self.now, has_hour="1h" in model.spec.ttls, first_byte=first_byte, hold=options.hold
         )
 
-    def _add_to_team(self, logged: Logged, usd: Mapping[str, float], *, held: float, priced: bool) -> None:
+    def _add_to_team(self, logged: Logged, usd: Mapping[str, float], *, waited: float, priced: bool) -> None:
         totals = self.teams[logged.team]
         totals.calls += 1
         totals.unpriced += not priced
-        totals.seconds += held + (self.call_seconds if logged.duration is None else logged.duration)
+        totals.seconds += waited + (self.call_seconds if logged.duration is None else logged.duration)
         totals.uncached_usd += usd[UNCACHED]
         totals.as_sent_usd += usd[AS_SENT]
         totals.cachegate_usd += usd[CACHEGATE]
@@ -191,15 +198,14 @@ class Replay:
         """Moves the clock on, and has the planner remember each call that has been answered by then."""
         while self._under_way and self._under_way[0][0] <= now:
             self.now, _, call, result = heapq.heappop(self._under_way)
-            memory = call.what_to_remember(result, None, self.now)
-            memory.finish(self._activity.write(memory.writes))
+            call.remember(result, None)
         self._writers = {prefix: answers for prefix, answers in self._writers.items() if answers > now}
         self.now = now
 
-    def _hold(self, call: PlannedCall, first_byte: float) -> tuple[Race, float]:
+    def _hold(self, decision: Decision, first_byte: float) -> tuple[Race, float]:
         """Does on the log's clock what claims do in the gateway. Returns what it found, and when the call is sent."""
-        written, unwritten = call.prefixes_to_claim()
-        prefixes, latest = written | unwritten, self.now + call.plan_input.options.hold
+        written, unwritten = decision.to_write, decision.to_watch
+        prefixes, latest = {**written, **unwritten}, self.now + decision.built.plan_input.options.hold
         taken = {position: self._writers[prefix] for position, prefix in prefixes.items() if prefix in self._writers}
         awaited = {position: answers for position, answers in taken.items() if position in written}
         sent_at = min(max(awaited.values(), default=self.now), latest)
@@ -208,15 +214,19 @@ class Replay:
         waited_to = max((position for position, answers in awaited.items() if answers <= sent_at), default=0)
         return Race(list(taken), waited_to), sent_at
 
-    def _other_placements(self, call: PlannedCall) -> dict[str, list[Point]]:
+    def _other_placements(self, decision: Decision) -> dict[str, list[Point]]:
         """The points of every policy but ours. None of them cuts a text, or waits."""
-        (request, outline), model = call.built.uncut, call.plan_input.model
+        request, outline, model = (
+            decision.built.whole_request,
+            decision.built.whole_outline,
+            decision.built.plan_input.model,
+        )
         sent = plan(outline, model, request.marks(), Options(mode="manual"), Recall.blank(outline))
         placements = {UNCACHED: [], AS_SENT: sent.points}
         if self.peers:
             allowed = AllowedPositions(outline, model.spec, len(outline))
-            seen_end = call.recall.shape.seen_end
-            seen_end -= sum(seam <= seen_end for seam in call.built.split.seams)
+            seen_end = decision.recall.shape.seen_end
+            seen_end -= sum(seam <= seen_end for seam in decision.built.seams)
             static_end = seen_end if outline.tools_end < seen_end < outline.head_end else outline.head_end
             placements |= {str(policy): policy.points(allowed, static_end) for policy in POLICIES}
         return placements

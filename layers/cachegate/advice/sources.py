@@ -5,10 +5,10 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Literal
 
-from cachegate.dialects.chat.detection import as_converse_if_chat
 from cachegate.dialects.converse import CONVERSE
 from cachegate.dialects.detection import dialect_of
 from cachegate.dialects.dialect import Dialect
+from cachegate.dialects.openai.detection import as_converse_if_chat
 from cachegate.dialects.request import ParsedRequest, dig, expect, without
 from cachegate.errors import Invalid, RequestError
 from cachegate.jsontext import Json, loads
@@ -23,7 +23,7 @@ MAX_BYTES = 32 * 2**20
 """More than InvokeModel's 25 MB."""
 
 _JSON_OPENING = re.compile(r'\s*\{\s*"')
-_PUBLISHED_FIELDS = {"system", "variables", "messages", "toolSet", "note"}
+_PUBLISHED_FIELDS = {"system", "variables", "defaults", "messages", "toolSet", "note"}
 
 
 @dataclass(frozen=True, slots=True)

@@ -15,6 +15,7 @@ from cachegate.advice.logs import Logged, log_seconds
 from cachegate.dialects.detection import dialect_of
 from cachegate.dialects.dialect import Dialect
 from cachegate.dialects.request import ParsedRequest
+from cachegate.engine.plan_input import read_options
 from cachegate.errors import TooLarge
 from cachegate.jsontext import Json, dumps
 from cachegate.memory.workloads import opening
@@ -22,7 +23,6 @@ from cachegate.planning.catalogue import Catalogue
 from cachegate.planning.lint.target import block_text
 from cachegate.planning.lint.values import sentences
 from cachegate.planning.model import Model
-from cachegate.prepare.plan_input import read_options
 
 MAX_CALLS = 500_000
 MAX_DISTINCT_BYTES = 2**30

@@ -17,7 +17,7 @@ from cachegate.advice.logs import Logged, Skipped, SkipReason, parse_record, rep
 from cachegate.advice.sorted_log import SortedLog
 from cachegate.advice.strategy.document import counted
 from cachegate.cli.output import inert
-from cachegate.dialects.chat.detection import as_converse_if_chat
+from cachegate.dialects.openai.detection import as_converse_if_chat
 from cachegate.errors import Invalid, RequestError
 from cachegate.jsontext import Json
 from cachegate.planning.catalogue import Catalogue

@@ -12,12 +12,13 @@ from cachegate.cli.client import Client, CommandError, utf8
 from cachegate.cli.local_options import models_option
 from cachegate.cli.output import inert, json_option, print_json
 from cachegate.dialects.converse import CONVERSE
+from cachegate.engine.call import Call, Engine
+from cachegate.engine.decide import decide
+from cachegate.engine.plan_input import PlanInput
 from cachegate.jsontext import Json
 from cachegate.local import sqlite
 from cachegate.planning.catalogue import Catalogue
 from cachegate.planning.model import Model
-from cachegate.prepare.plan_input import PlanInput
-from cachegate.prepare.preparer import Preparer
 from cachegate.prompts import listing
 from cachegate.prompts.cache import PromptCache
 from cachegate.prompts.files import SUFFIXES, PromptFile, read_file
@@ -99,5 +100,6 @@ def _values(prompt: Prompt, assignments: Sequence[str]) -> dict[str, str]:
 def _planned(body: Json, model: Model) -> Json:
     """The body with the points that the gateway's planner gives it when it has seen no earlier call."""
     tables = sqlite.open_tables(None)
-    preparer = Preparer(BackgroundTable(tables.activity, remote=False), PromptCache(tables.registry), b"", time.time)
-    return preparer.prepare(PlanInput("render", model, CONVERSE, body)).body()
+    engine = Engine(BackgroundTable(tables.activity, remote=False), PromptCache(tables.registry), b"", time.time)
+    call = Call(engine=engine, model=model, plan_input=PlanInput("render", model, CONVERSE, body))
+    return decide(call.recall(call.build()), "").body()

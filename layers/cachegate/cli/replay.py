@@ -65,8 +65,8 @@ def command(
     replay = Replay(catalogue, first_byte=first_byte, options=options, call_seconds=call_seconds)
 
     def feed(logged: Logged) -> Json | None:
-        call = replay.feed(logged).call
-        return call.body() if out else None
+        decision = replay.feed(logged).decision
+        return decision.body() if out else None
 
     with click.open_file(str(out), "wb", lazy=True) if out else nullcontext() as copy:
         for _ in reader.each(feed, copy):

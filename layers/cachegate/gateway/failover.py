@@ -7,18 +7,16 @@ timeout, or once a reply has begun, it is probably being billed, so it is never 
 import re
 import time
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import replace
-from typing import NamedTuple
 
 from cachegate.bedrock.call_errors import CallError, NotSent
 from cachegate.bedrock.client import BedrockClient, BedrockResponse
 from cachegate.bedrock.upstreams import Upstream, Upstreams, names
+from cachegate.engine.decide import Snapshot
 from cachegate.errors import Invalid
 from cachegate.gateway.headers import raise_for_status
 from cachegate.gateway.model_call import ModelCall
 from cachegate.gateway.readers import UpstreamRequest
 from cachegate.jsontext import dumps
-from cachegate.prepare.planned_call import PlannedCall
 from cachegate.storage.table import Clock
 from cachegate.teams.authenticator import Caller
 
@@ -32,13 +30,6 @@ _RESOURCE_FIELD = re.compile(rb'"(?:guardrailIdentifier|projectIdentifier|s3Loca
 _RESOURCE_HEADER = re.compile("guardrailidentifier|project")
 
 
-class Attempt(NamedTuple):
-    """A call as it was last sent, and the start of its reply or its error."""
-
-    call: ModelCall
-    reply: BedrockResponse | CallError
-
-
 def eligible(upstreams: Upstreams, caller: Caller, request: UpstreamRequest) -> list[Upstream]:
     """The upstreams that may serve a request, in order of preference."""
     allowed = upstreams.for_model(upstreams.of_team(caller.team, caller.role), request.model)
@@ -49,29 +40,33 @@ def eligible(upstreams: Upstreams, caller: Caller, request: UpstreamRequest) -> 
     raise Invalid(f"cachegate-upstream: this call can be served only by {names(allowed)}.")
 
 
-def in_order(upstreams: Sequence[Upstream], planned: PlannedCall | None, clock: Clock) -> Sequence[Upstream]:
-    """First the one that holds most of the call's conversation, and otherwise in order of preference."""
+def in_order(upstreams: Sequence[Upstream], snapshot: Snapshot | None, clock: Clock) -> Sequence[Upstream]:
+    """First the one that has most of the call's conversation cached, and otherwise in order of preference."""
     if len(upstreams) == 1:
         return upstreams
     now = clock()
-    return sorted(upstreams, key=lambda one: (one.avoided_until > now, -planned.held_by(one.cache) if planned else 0))
+    return sorted(
+        upstreams, key=lambda one: (one.avoided_until > now, -snapshot.cached_end(one.cache) if snapshot else 0)
+    )
 
 
-def first_reply(call: ModelCall, send: Callable[[ModelCall], Attempt], clock: Clock) -> Attempt:
+def first_reply(
+    call: ModelCall, send: Callable[[ModelCall], BedrockResponse | CallError], clock: Clock
+) -> BedrockResponse | CallError:
     """Sends the call to each of its upstreams in turn, until one answers or fails in a way that another would too."""
     errors: dict[Upstream, CallError] = {}
     while True:
-        began = time.monotonic()
-        call, reply = send(call)
+        began, reply = time.monotonic(), send(call)
         if not isinstance(reply, CallError) or not _moves_on(reply, is_preferred=call.upstream is call.eligible[0]):
-            return Attempt(call, reply)
+            return reply
         if isinstance(reply, NotSent) and time.monotonic() - began >= _SLOW_SECONDS:
             call.upstream.avoided_until = clock() + _AVOIDED_SECONDS
-        errors[call.upstream] = reply
-        if len(call.upstreams) == 1:
-            reported = _to_report(errors)
-            return Attempt(_moved_to([reported], call, errors), errors[reported])
-        call = _moved_to(call.upstreams[1:], call, errors)
+        errors[call.upstream], others = reply, call.upstreams[1:]
+        call.upstreams = others or [_to_report(errors)]
+        call.failovers = tuple(f"{one.name}:{error.type}" for one, error in errors.items() if one is not call.upstream)
+        if not others:
+            return errors[call.upstream]
+        call.move_to(call.upstream.cache)
 
 
 def look_up(upstreams: Sequence[Upstream], send: Callable[[BedrockClient], BedrockResponse]) -> BedrockResponse:
@@ -90,11 +85,6 @@ def look_up(upstreams: Sequence[Upstream], send: Callable[[BedrockClient], Bedro
 def _to_report(errors: Mapping[Upstream, CallError]) -> Upstream:
     """Whose error the caller gets when all have failed: the first that its SDK would retry, or else the last."""
     return next((one for one, error in errors.items() if _is_retryable(error)), list(errors)[-1])
-
-
-def _moved_to(upstreams: Sequence[Upstream], call: ModelCall, errors: Mapping[Upstream, CallError]) -> ModelCall:
-    failovers = tuple(f"{one.name}:{error.type}" for one, error in errors.items() if one is not upstreams[0])
-    return replace(call, upstreams=upstreams, failovers=failovers)
 
 
 def _is_retryable(error: CallError) -> bool:

@@ -10,8 +10,9 @@ from cachegate.gateway.flow import RouteReader, call_model
 from cachegate.gateway.formats import ERROR_FORMATS
 from cachegate.gateway.http import HttpRequest, HttpResponse
 from cachegate.routes import ROUTES
+from cachegate.storage.background_table import TimeBudget
 from cachegate.teams.authenticator import Caller
-from cachegate.teams.revocations import RevocationCheck
+from cachegate.teams.revocations import refuse_if_revoked
 
 _READERS: dict[str, RouteReader] = {
     "converse": partial(readers.converse, "converse"),
@@ -51,7 +52,7 @@ def handle(
         if route_name in _READERS:
             response = call_model(_READERS[route_name], services, http, caller)
         else:
-            RevocationCheck(services.activity, caller).refuse_if_revoked()
+            refuse_if_revoked(caller, TimeBudget(services.activity))
             response = _LOOKUPS[route_name](services, http, caller)
     except Exception as error:
         response = error_format.error(call_error_of(error, http.id))

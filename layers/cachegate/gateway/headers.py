@@ -7,7 +7,7 @@ from cachegate.bedrock.client import BedrockResponse
 from cachegate.bedrock.upstreams import names
 from cachegate.gateway.model_call import ModelCall
 from cachegate.gateway.readers import BEDROCK_HEADERS
-from cachegate.usage.record import Record
+from cachegate.usage.headers import our_headers
 
 
 def raise_for_status(response: BedrockResponse) -> BedrockResponse:
@@ -32,22 +32,7 @@ def relayed_headers(response: BedrockResponse) -> dict[str, str]:
 def plan_headers(call: ModelCall) -> dict[str, str]:
     """What is known before Bedrock answers, so streams and errors have these too."""
     prompt = f"{call.request.options.prompt}@{call.version}" if call.version else None
-    headers = _ours(budget=call.budget_warning, prompt=prompt, repairs=",".join(call.repairs()))
+    headers = our_headers(budget=call.budget_warning, prompt=prompt, repairs=",".join(call.shown_repairs()))
     if call.upstreams and (len(call.eligible) > 1 or call.upstream.cache or call.request.options.upstream):
-        headers |= _ours(upstream=call.upstream.name, upstreams=names(call.eligible))
-    return headers | {"x-cachegate-points": call.planned.points} if call.planned else headers
-
-
-def outcome_headers(record: Record) -> dict[str, str]:
-    return _ours(
-        outcome=record.outcome or "unknown",
-        cause=record.cause,
-        place=record.place,
-        fix=record.fix,
-        saved_usd="unknown" if record.saved_usd is None else f"{record.saved_usd:z.8f}",
-        usage="uncertain" if record.usage and record.usage.uncertain else None,
-    )
-
-
-def _ours(**values: str | None) -> dict[str, str]:
-    return {f"x-cachegate-{name.replace('_', '-')}": value for name, value in values.items() if value}
+        headers |= our_headers(upstream=call.upstream.name, upstreams=names(call.eligible))
+    return headers | {"x-cachegate-points": call.decision.points} if call.decision else headers

@@ -10,13 +10,13 @@ from cachegate.bedrock.client import BedrockClient, BedrockResponse
 from cachegate.deployment import Services
 from cachegate.dialects.converse import CONVERSE
 from cachegate.dialects.request import dig, expect
+from cachegate.engine.plan_input import plan_input_of, read_options
 from cachegate.errors import Invalid
 from cachegate.gateway import failover, readers, relay
 from cachegate.gateway.headers import relayed_headers
 from cachegate.gateway.http import HttpRequest, HttpResponse
 from cachegate.jsontext import Json, dumps, loads
 from cachegate.planning.model import Model
-from cachegate.prepare.plan_input import plan_input_of, read_options
 from cachegate.teams.authenticator import Caller
 
 _LOOKUP_SECONDS = 25
@@ -31,20 +31,20 @@ def count_tokens(services: Services, http: HttpRequest, caller: Caller) -> HttpR
     if "converse" in given:
         options = read_options(caller.defaults, http.headers, None)
         request = expect(given["converse"], dict, "input.converse")
-        given["converse"] = services.preparer.body_to_count(
+        given["converse"] = services.engine.body_to_count(
             plan_input_of(caller.namespace, model, CONVERSE, request, options, http.headers)
         )
     elif "invokeModel" in given:
         upstream_request = readers.invoke("count-tokens", replace(http, body=_invoke_body(given)), caller, models)
         if upstream_request.plan_input:
-            given["invokeModel"] |= _encoded(services.preparer.body_to_count(upstream_request.plan_input))
+            given["invokeModel"] |= _encoded(services.engine.body_to_count(upstream_request.plan_input))
     return _count(services, http, caller, model, body)
 
 
 def count_message_tokens(services: Services, http: HttpRequest, caller: Caller) -> HttpResponse:
     upstream_request = readers.messages(http, caller, services.models.for_team(caller.team, caller.role))
     assert upstream_request.plan_input
-    body = services.preparer.body_to_count(upstream_request.plan_input)
+    body = services.engine.body_to_count(upstream_request.plan_input)
     # Bedrock validates the body as for a real call, so max_tokens must exceed any thinking budget.
     budget = dig(body, "thinking", "budget_tokens")
     body["max_tokens"] = budget + 1 if isinstance(budget, int) else 1

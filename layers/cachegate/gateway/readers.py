@@ -20,6 +20,7 @@ from cachegate.dialects.openai.settings import dropping_unbound_reasoning
 from cachegate.dialects.openai.stateless import stateless
 from cachegate.dialects.replies import ConverseMeter, InvokeMeter, MessagesMeter, Meter
 from cachegate.dialects.request import dig, expect, without
+from cachegate.engine.plan_input import PlanInput, header_metadata, plan_input_of, read_options, with_team
 from cachegate.errors import Invalid
 from cachegate.gateway import anthropic
 from cachegate.gateway.formats import ANTHROPIC, BEDROCK, OpenAiFormat, ResponseFormat
@@ -28,7 +29,6 @@ from cachegate.jsontext import Json, dumps, loads
 from cachegate.planning.model import Model
 from cachegate.planning.options import Options
 from cachegate.planning.points import Repair
-from cachegate.prepare.plan_input import PlanInput, header_metadata, plan_input_of, read_options, with_team
 from cachegate.teams.authenticator import Caller
 
 BEDROCK_HEADERS = "x-amzn-bedrock-"

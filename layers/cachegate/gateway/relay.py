@@ -56,8 +56,8 @@ def stream(call: ModelCall, response: BedrockResponse, record: RecordCall) -> It
             if frame.error:
                 error_frame = frame
                 raise CallError.of_frame(frame.error, frame.payload)
-            if is_first and call.planned:
-                call.planned.claims.announce_answer()
+            if is_first:
+                call.claims.announce_answer()
             # Its checksum says that it is whole. That we cannot read it is no reason to keep it from the caller.
             with suppress(*_UNREADABLE):
                 meter.event(frame.event, json.loads(frame.payload))

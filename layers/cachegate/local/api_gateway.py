@@ -5,7 +5,7 @@ import threading
 import uuid
 from base64 import b64decode, b64encode
 from collections.abc import Callable
-from functools import cached_property
+from functools import cached_property, partial
 from typing import Any
 from urllib.parse import parse_qs
 
@@ -39,9 +39,10 @@ class Router:
     @cached_property
     def _admin(self) -> Callable[[Json, Any], Json]:
         from cachegate.admin import app  # Its imports would double the time to start.
+        from cachegate.gateway.dry_run import dry_run
 
         services = self._services
-        return app.build(services.tables, services.authenticator, services.dry_run, services.clock)
+        return app.build(services.tables, services.authenticator, partial(dry_run, services), services.clock)
 
     def _invoke(self, event: Json) -> HttpResponse:
         if event["path"].startswith(("/v1/usage", "/v1/requests", "/v1/conversations")):

@@ -14,7 +14,7 @@ from typing import NamedTuple
 
 from cachegate.memory import items
 from cachegate.storage.background_table import READ_SECONDS, BackgroundTable, TimeBudget
-from cachegate.storage.table import Key, Put
+from cachegate.storage.table import Key, Put, Write
 
 _KEPT_SECONDS = 60
 _POLL_SECONDS = 0.1
@@ -44,7 +44,13 @@ class Claims:
     held_ms: float | None = None
     """None if the call did not wait."""
     _waited_to: int = 0
-    _made: dict[int, tuple[Put, Future[list[Put]]]] = field(default_factory=dict)
+    _made: dict[int, tuple[Put, Future[list[Write]]]] = field(default_factory=dict)
+
+    def claim(self, to_write: Mapping[int, bytes], to_watch: Mapping[int, bytes], hold_seconds: float) -> None:
+        if hold_seconds:
+            self.hold(to_write, hold_seconds)
+        if prefixes := to_watch if hold_seconds else {**to_write, **to_watch}:
+            self.make(prefixes)
 
     def make(self, prefixes: Mapping[int, bytes]) -> None:
         """Does not wait for the table's answer."""
@@ -105,7 +111,7 @@ class Claims:
                 puts.append(end)
         return puts
 
-    def _end_if_won(self, position: int, end: Put, _: Future[list[Put]]) -> None:
+    def _end_if_won(self, position: int, end: Put, _: Future[list[Write]]) -> None:
         if self._won(position):
             self.table.write([end])
 

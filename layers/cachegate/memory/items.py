@@ -1,6 +1,7 @@
 """How memory is stored: one MessagePack value an item, under a keyed hash."""
 
 from base64 import urlsafe_b64encode
+from collections.abc import Mapping
 from typing import Any, TypeVar
 
 import msgspec
@@ -8,6 +9,9 @@ import msgspec
 from cachegate.storage.table import Item, Key
 
 FORMAT = 1
+
+Found = Mapping[Key, Item | None]
+"""What a read returned. None is an item that is absent, and a key that is left out was not read in time."""
 
 _T = TypeVar("_T")
 

@@ -158,7 +158,7 @@ def _is_up_to_date(stored: PrefixMatch, new: PastCall, length: int, busy: bool) 
         return busy and shared < old.shape.length
 
     def has_all(stored: list[CacheEntry], entries: list[CacheEntry]) -> bool:
-        held = {(one.position, one.ttl, one.upstream) for one in stored if one.expires > new.time + _HOT_SECONDS}
-        return all((one.position, one.ttl, one.upstream) in held for one in entries)
+        live = {(one.position, one.ttl, one.upstream) for one in stored if one.expires > new.time + _HOT_SECONDS}
+        return all((one.position, one.ttl, one.upstream) in live for one in entries)
 
     return old.shape.seen_end >= length and has_all(old.entries, new.entries) and has_all(old.as_sent, new.as_sent)

@@ -15,7 +15,7 @@ user's message, and an exchange is a question with its reply.
 
 import hmac
 import threading
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
 
@@ -24,14 +24,13 @@ from xxhash import xxh3_128_digest
 
 from cachegate import logs
 from cachegate.memory import items
+from cachegate.memory.items import Found
 from cachegate.storage.background_table import BackgroundTable
 from cachegate.storage.table import Clock, Item, Key, Put
 
 KEPT_SECONDS = 7 * 86400
 LATE_READ_SECONDS = 2
 _RECENT_PINS = 10_000
-
-Found = Mapping[Key, Item | None]
 
 
 class ReplySummary(NamedTuple):

@@ -7,16 +7,14 @@ one does so every few seconds, and less often after each conflict with another i
 
 import threading
 from collections import deque
-from collections.abc import Mapping
 from concurrent.futures import Future
-from typing import NamedTuple
 
 from cachetools import LRUCache
 
 from cachegate.memory import items
 from cachegate.planning.outline import Outline
 from cachegate.planning.reuse_stats import NO_ESTIMATES, Observation, ReuseEstimates, ReuseStats
-from cachegate.storage.table import Item, Key, Put
+from cachegate.storage.table import Item, Key, Put, Write
 
 _KEPT_SECONDS = 30 * 86400
 _QUIET_CALLS_A_MINUTE = 20
@@ -40,7 +38,7 @@ class SharedStats:
         """The stored item with the pending observations added, each as it comes, so that no call has to add many."""
         self._next_sync = 0.0
         self._period = _SYNC_SECONDS
-        self._saving = False
+        self._saving: list[Observation] = []
         self._lock = threading.Lock()
 
     def start_sync(self, now: float) -> bool:
@@ -64,41 +62,27 @@ class SharedStats:
             self.pending.append(observation)
             self._stats.add([observation], now)
 
-    def start_save(self, now: float) -> "PendingSave | None":
+    def start_save(self, now: float) -> Put | None:
+        """The write that stores the pending observations, unless there are none or one is under way."""
         with self._lock:
             if self._saving or not self.pending:
                 return None
-            revision = self._stored["revision"] if self._stored else None
-            item = items.pack(self._stats) | {"revision": (revision or 0) + 1}
-            put = Put(self.key, item, expires=int(now) + _KEPT_SECONDS, expect={"revision": revision})
-            save = PendingSave(self, put, list(self.pending))
+            self._saving, revision = list(self.pending), self._stored["revision"] if self._stored else None
             self.pending.clear()
-            self._saving = True
-            return save
+            item = items.pack(self._stats) | {"revision": (revision or 0) + 1}
+            return Put(self.key, item, expires=int(now) + _KEPT_SECONDS, expect={"revision": revision})
 
-    def finish_save(self, save: "PendingSave", *, conflict: bool) -> None:
+    def finish_save(self, put: Put, *, conflict: bool) -> None:
         with self._lock:
-            self._saving = False
             self._period = min(_BACK_OFF_FACTOR * self._period, _LONGEST_SYNC_SECONDS) if conflict else _SYNC_SECONDS
             if conflict:
-                self.pending = deque([*save.observations, *self.pending], maxlen=_MOST_PENDING)
-            self._start_from(self._stored if conflict else save.put.item, self._stats.updated)
+                self.pending = deque([*self._saving, *self.pending], maxlen=_MOST_PENDING)
+            self._saving = []
+            self._start_from(self._stored if conflict else put.item, self._stats.updated)
 
     def _start_from(self, stored: Item | None, now: float) -> None:
         self._stored, self._stats = stored, items.unpack(stored, ReuseStats) or ReuseStats()
         self._stats.add(self.pending, now)
-
-
-class PendingSave(NamedTuple):
-    """Statistics on their way to the table."""
-
-    stats: SharedStats
-    put: Put
-    observations: list[Observation]
-
-    def finish(self, written: Future[list[Put]]) -> None:
-        # After an error the put may have landed. Losing a few observations is better than counting them twice.
-        self.stats.finish_save(self, conflict=not written.exception() and self.put in written.result())
 
 
 class WorkloadStats:
@@ -112,6 +96,7 @@ class WorkloadStats:
     def __init__(self, own: SharedStats, team_prior: SharedStats | None) -> None:
         self._own, self._team_prior = own, team_prior
         self._syncing: list[SharedStats] = []
+        self._saves: list[tuple[SharedStats, Put]] = []
 
     @property
     def in_warm_up(self) -> bool:
@@ -125,7 +110,7 @@ class WorkloadStats:
                 self._syncing.append(prior)
         return [stats.key for stats in self._syncing]
 
-    def load(self, found: Mapping[Key, Item | None], now: float) -> ReuseEstimates:
+    def load(self, found: items.Found, now: float) -> ReuseEstimates:
         own, prior = self._own, self._team_prior
         if prior and prior in self._syncing:
             prior.load(found[prior.key], now)
@@ -133,13 +118,20 @@ class WorkloadStats:
             own.load(found[own.key], now, prior.estimates if prior and self.in_warm_up else NO_ESTIMATES)
         return own.estimates
 
-    def save(self, observation: Observation, now: float, *, in_warm_up: bool) -> list[PendingSave]:
+    def save(self, observation: Observation, now: float, *, in_warm_up: bool) -> list[Put]:
+        """The writes to make. Pass their future to `finish_saves`."""
         self._own.observe(observation, now)
         returned = [back for back in observation.returned if back.from_warm_up]
         if self._team_prior and (in_warm_up or returned):
             sent = observation.sent if in_warm_up else []
             self._team_prior.observe(Observation(observation.time, sent, returned, None), now)
-        return [save for stats in self._syncing if (save := stats.start_save(now))]
+        self._saves = [(stats, put) for stats in self._syncing if (put := stats.start_save(now))]
+        return [put for _, put in self._saves]
+
+    def finish_saves(self, written: Future[list[Write]]) -> None:
+        # After an error a put may have landed. Losing a few observations is better than counting them twice.
+        for stats, put in self._saves:
+            stats.finish_save(put, conflict=not written.exception() and put in written.result())
 
 
 class StatsCache:

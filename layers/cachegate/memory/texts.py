@@ -6,20 +6,19 @@
 - A `tail` item has the part at the end of a workload's texts that usually changes.
 """
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
 
 from msgspec.structs import replace
 
 from cachegate.memory import items
+from cachegate.memory.items import Found
 from cachegate.memory.past_calls import KEPT_SECONDS
 from cachegate.planning.cuts import LongText, TextSketch, UsualTail, guessed_cut, is_worth_a_cut, learned_cuts, with_cut
 from cachegate.planning.reuse_stats import LATER, SOON
 from cachegate.storage.background_table import TimeBudget
-from cachegate.storage.table import Item, Key, Put
-
-Found = Mapping[Key, Item | None]
+from cachegate.storage.table import Key, Put
 
 _MOST_READS = 4
 """The depth of the tree. Each level is a round trip."""
@@ -82,8 +81,9 @@ class CutSearch:
             self.first_of_its_branch = self._put(self._branch, self._writes[self._branch], format=None)
         return []
 
-    def puts(self, *, guess_was_shared: bool) -> list[Put]:
-        """Calls that come together do not see each other's sketches, so the caller says if one shared the guess."""
+    def puts(self, *, raced: bool) -> list[Put]:
+        """Calls that come together do not see each other's sketches, so a race at a seam confirms the guess."""
+        guess_was_shared = raced and self.guess is not None
         writes = self._writes | ({self.tail_key: replace(self.tail, wrong_guesses=0)} if guess_was_shared else {})
         return [self._put(key, value) for key, value in writes.items()]
 

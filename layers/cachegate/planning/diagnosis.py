@@ -162,10 +162,10 @@ def _unread(call: FinishedCall) -> _Miss | None:
         if entry != result.due and entry.position > result.read_end:
             reason = "lengthened" if call.plan.automatic else "out-of-reach"
             misses.append(_Miss(reason, outline.place(entry.position), call.tokens_past_read(entry.position)))
-    held_here = max(result.read_end, result.due.position if result.due else 0)
-    if recall.elsewhere and (position := recall.elsewhere[-1].position) > held_here:
+    cached_here = max(result.read_end, result.due.position if result.due else 0)
+    if recall.elsewhere and (position := recall.elsewhere[-1].position) > cached_here:
         misses.append(_Miss("upstream-changed", outline.place(position), call.tokens_past_read(position)))
-    if recall.expired and recall.expired.position > held_here:
+    if recall.expired and recall.expired.position > cached_here:
         position = recall.expired.position
         reason = "expired-5m" if recall.expired.ttl == "5m" and "1h" in call.spec.ttls else "expired"
         misses.append(_Miss(reason, outline.place(position), call.tokens_past_read(position)))

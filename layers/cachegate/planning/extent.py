@@ -103,8 +103,8 @@ def _future(run: BlockRun, estimates: ReuseEstimates, ratios: Rates, ttls: tuple
     Each time that a block is sent, it is next sent within five minutes (chance s), later in the hour (l), or not within
     the hour (g = 1 - s - l). Let R be the price of a read, counting provider misses, and W that of a write.
 
-    - Held for 1h, every return is a read: H1 = (s + l)(R + H1), so H1 = (s + l) R / g.
-    - Held for 5m, a soon return is a read and a later one finds nothing: H5 = s (R + H5) + l A.
+    - Kept for 1h, every return is a read: H1 = (s + l)(R + H1), so H1 = (s + l) R / g.
+    - Kept for 5m, a soon return is a read and a later one finds nothing: H5 = s (R + H5) + l A.
     - A is the cost from a call that finds nothing, which takes the cheapest of three policies. Never caching pays 1 for
       each of the 1 / g expected calls. 5m pays W5 + H5, which solves to ((1 - s) W5 + s R) / g. 1h pays W1 + H1.
     """
@@ -116,15 +116,15 @@ def _future(run: BlockRun, estimates: ReuseEstimates, ratios: Rates, ttls: tuple
     scale = min(1, _MOST_LIKELY / (soon + later or 1))
     soon, later = soon * scale, later * scale
     gone = 1 - soon - later
-    held_hour = (soon + later) * read_hour / gone
-    cached = {"5m": ((1 - soon) * ratios.write_5m + soon * read_short) / gone, "1h": ratios.write_1h + held_hour}
+    kept_hour = (soon + later) * read_hour / gone
+    cached = {"5m": ((1 - soon) * ratios.write_5m + soon * read_short) / gone, "1h": ratios.write_1h + kept_hour}
     from_cold = min(1 / gone, *(cached[ttl] for ttl in ttls))
-    held_short = (soon * read_short + later * from_cold) / (1 - soon)
+    kept_short = (soon * read_short + later * from_cold) / (1 - soon)
 
     if run.group != run.later:  # A new block has odds of its own for its first return.
         soon, later = estimates.odds(run.group)
     return _Costs(
         uncached=(soon + later) * from_cold,
-        short=soon * (read_short + held_short) + later * from_cold,
-        hour=(soon + later) * (read_hour + held_hour),
+        short=soon * (read_short + kept_short) + later * from_cold,
+        hour=(soon + later) * (read_hour + kept_hour),
     )

@@ -11,6 +11,7 @@ from cachegate.planning.prices import Usage
 
 CLEARLY_SHORT = 0.75
 """Sizes are estimates, so only a prefix under this share of the model's minimum is taken to be too short."""
+_MOST_REPAIRS, _LONGEST_REPAIR = 20, 80
 
 
 class Mark(NamedTuple):
@@ -35,6 +36,12 @@ class Repair(NamedTuple):
 
     def __str__(self) -> str:
         return f"{self.code}:{self.place}"
+
+
+def shown(repairs: Sequence[Repair]) -> list[str]:
+    """Cut down to fit a header."""
+    first = [ascii(str(repair))[1:-1][:_LONGEST_REPAIR] for repair in repairs[:_MOST_REPAIRS]]
+    return [*first, f"more:{len(repairs) - len(first)}"] if len(repairs) > len(first) else first
 
 
 def describe(outline: Outline, points: Iterable[Point]) -> str:

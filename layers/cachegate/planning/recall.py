@@ -112,17 +112,19 @@ class Recall:
         return cls(RequestShape(len(outline), 0, "first"))
 
     def on(self, upstream: str) -> "Recall":
-        """The same memory, for a call that goes to another upstream."""
+        """The same memory, for a call that goes to this upstream."""
+        if upstream == self.upstream:
+            return self
         live, elsewhere = _by_upstream(sorted(self.live + self.elsewhere, key=_shortest_first), upstream)
         return replace(self, upstream=upstream, live=live, elsewhere=elsewhere)
 
-    def held_by(self, upstream: str, head_end: int) -> int:
-        """How far an upstream holds this conversation.
+    def cached_end(self, upstream: str, head_end: int) -> int:
+        """How far an upstream has this conversation cached.
 
         A new one that shares only its head belongs to none. Otherwise one throttle would move a workload for good.
         """
-        held = max((entry.position for entry in self.live + self.elsewhere if entry.upstream == upstream), default=0)
-        return held if held > head_end or self.shape.turn != "first" else 0
+        end = max((entry.position for entry in self.live + self.elsewhere if entry.upstream == upstream), default=0)
+        return end if end > head_end or self.shape.turn != "first" else 0
 
 
 def _shortest_first(entry: CacheEntry) -> tuple[int, bool, float]:

@@ -57,19 +57,19 @@ def reconcile(
     read_end = _read_end(candidates, behind, sizes | known, usage.read)
 
     # What lies past the read was written again or is gone.
-    held = {
+    cached = {
         (entry.position, entry.ttl): entry
         for entry in recall.live
         if entry.position <= read_end or entry.position > max(sizes, default=0)
     }
 
-    def hold(position: int, ttl: Ttl, tokens: int, exact: bool) -> None:
-        held[position, ttl] = CacheEntry(position, ttl, now + TTL_SECONDS[ttl], tokens, exact, recall.upstream)
+    def believe(position: int, ttl: Ttl, tokens: int, exact: bool) -> None:
+        cached[position, ttl] = CacheEntry(position, ttl, now + TTL_SECONDS[ttl], tokens, exact, recall.upstream)
 
     read_ttl: Ttl | None = None
     if read_end:
-        read_ttl = "1h" if (read_end, "1h") in held else "5m"
-        hold(read_end, read_ttl, usage.read, True)
+        read_ttl = "1h" if (read_end, "1h") in cached else "5m"
+        believe(read_end, read_ttl, usage.read, True)
     for point in points:
         last = point is measured
         if (
@@ -77,13 +77,13 @@ def reconcile(
             and point.position != read_end
             and (last or _is_cached(sizes[point.position], spec))
         ):
-            lasts = point.ttl == "1h" and (read_ttl != "5m" or (point.position, "1h") in held)
+            lasts = point.ttl == "1h" and (read_ttl != "5m" or (point.position, "1h") in cached)
             ttl: Ttl = "1h" if lasts else "5m"
-            before = held.get((point.position, ttl))
+            before = cached.get((point.position, ttl))
             tokens, exact = (before.tokens, before.exact) if before else (sizes[point.position], last)
-            hold(point.position, ttl, tokens, exact)
+            believe(point.position, ttl, tokens, exact)
     # This call's items replace the earlier ones, so they must go on saying what the other upstreams hold.
-    entries = _worth_keeping(outline, list(held.values())) + _worth_keeping(outline, list(recall.elsewhere))
+    entries = _worth_keeping(outline, list(cached.values())) + _worth_keeping(outline, list(recall.elsewhere))
     return Reconciliation(due, missed, read_end, scale, entries)
 
 

@@ -89,7 +89,7 @@ class Quota:
 
         Returns a warning for a header once most of the budget is spent.
         """
-        _check_model(caller, model_ids)
+        check_model(caller, model_ids)
         limits = caller.limits
         if limits.requests_per_minute is None and limits.monthly_budget_usd is None:
             return None
@@ -186,7 +186,7 @@ def spent_usd(activity: Table, team: str, now: float) -> float:
     return sum(int(item["n"]) for item in items if item) / NANO
 
 
-def _check_model(caller: Caller, model_ids: Sequence[str]) -> None:
+def check_model(caller: Caller, model_ids: Sequence[str]) -> None:
     if model_ids and not caller.may_call(model_ids):
         allowed = caller.limits.models
         raise Forbidden(

@@ -61,11 +61,11 @@ def test_a_request_that_was_not_sent_whole_goes_nowhere(team, path):
 @pytest.mark.parametrize(
     "part",
     [
-        "cachegate.prepare.preparer.Preparer.prepare",
-        "cachegate.prepare.planned_call.PlannedCall.body",
-        "cachegate.prepare.planned_call.PlannedCall.claim",
-        "cachegate.prepare.planned_call.PlannedCall.result_of",
-        "cachegate.prepare.planned_call.PlannedCall.what_to_remember",
+        "cachegate.engine.call.Call.recall",
+        "cachegate.engine.decide.Decision.body",
+        "cachegate.memory.claims.Claims.claim",
+        "cachegate.engine.call.settle",
+        "cachegate.engine.call.Call._to_remember",
     ],
     ids=lambda part: part.rpartition(".")[2],
 )
@@ -82,7 +82,7 @@ def test_a_bug_in_planning_costs_neither_the_call_nor_its_charge(team, monkeypat
 
 def test_unplanned_a_call_keeps_its_own_points_but_never_loses_its_stored_prompt(team, monkeypatch):
     team.publish("tides", system=[{"text": "Know the tides."}])
-    monkeypatch.setattr("cachegate.prepare.preparer.Preparer.prepare", broken)
+    monkeypatch.setattr("cachegate.engine.call.Call.recall", broken)
     assert team.converse(request(system=[text(2000), POINT])).is_success
     assert points(team.gateway.sent) == {"system.0": "5m"}
     monkeypatch.setattr("cachegate.dialects.dialect.Dialect.merge", broken)
@@ -91,10 +91,10 @@ def test_unplanned_a_call_keeps_its_own_points_but_never_loses_its_stored_prompt
     assert "a bug" not in refused.text
 
 
-@pytest.mark.parametrize("part", ["plan", "recall"])
+@pytest.mark.parametrize("part", ["decide.plan", "call.recall"])
 def test_a_planner_that_fails_leaves_the_callers_points_in_place(team, monkeypatch, part):
     team.publish("tides", system=[{"text": "Know the tides."}])
-    monkeypatch.setattr(f"cachegate.prepare.preparer.{part}", broken)
+    monkeypatch.setattr(f"cachegate.engine.{part}", broken)
     assert team.converse(request(system=[text(2000), POINT])).is_success
     assert points(team.gateway.sent) == {"system.0": "5m"}
 

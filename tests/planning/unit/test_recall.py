@@ -222,12 +222,12 @@ class TestUpstreams:
         west = found.on("west")
         assert (west.upstream, west.live, west.elsewhere) == ("west", [self.THERE, self.FURTHER], [self.HERE])
         assert west.on("") == found
-        assert [found.held_by(upstream, 1) for upstream in ("", "west", "north")] == [1, 2, 0]
+        assert [found.cached_end(upstream, 1) for upstream in ("", "west", "north")] == [1, 2, 0]
 
     def test_a_new_conversation_does_not_follow_its_head_but_follows_its_document(self):
         for layout, held in [("rules | other", 0), ("rules | document other", 2)]:
             found = recalled(layout, call(layout, "rules | document q1", entries=[self.THERE, self.FURTHER]))
-            assert found.held_by("west", 1) == held
+            assert found.cached_end("west", 1) == held
 
 
 def test_a_reply_that_the_caller_began_does_not_join_two_conversations():

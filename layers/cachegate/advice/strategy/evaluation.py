@@ -237,8 +237,8 @@ def _with_best_ttl(changes: Changes, replays: Replays, model: Model) -> Changes:
     if replays.cost(best) >= replays.cost(changes) * (1 - MIN_OPTION_SAVING):
         return changes
     # The gaps in one stretch of a log may not be typical, so the whole log has to agree.
-    holds = replays.whole(best).bill.units < replays.whole(changes).bill.units * (1 - MIN_OPTION_SAVING)
-    return best if holds else changes
+    pays = replays.whole(best).bill.units < replays.whole(changes).bill.units * (1 - MIN_OPTION_SAVING)
+    return best if pays else changes
 
 
 def _with_savings(strategy: Strategy, first_options: Changes, code: _CodeChanges, replays: Replays) -> Strategy:

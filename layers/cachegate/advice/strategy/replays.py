@@ -66,8 +66,8 @@ class ReplayResult:
     per_call: list[CallCost] = field(default_factory=list)
 
     def count(self, logged: Logged, step: Step, tracker: GapTracker) -> None:
-        call, usage, diagnosis = step.call, step.usage, step.diagnosis
-        outline, model = call.built.outline, call.plan_input.model
+        built, usage, diagnosis = step.decision.built, step.usage, step.diagnosis
+        outline, model = built.outline, built.plan_input.model
         self.usage += usage
         self.per_call.append(CallCost(len(outline), model.ratios().cost(usage) * 1e6))
         self.windows[int(logged.time // WINDOW_SECONDS)].update(calls=1, read=usage.read, prompt=usage.prompt)
@@ -125,13 +125,13 @@ class Replays:
             step = replay.feed(changed := changes.apply(analysis, call))
             if calls != self._all:
                 continue  # Only a sample's bill is used.
-            built = step.call.built
+            built = step.decision.built
             result.count(changed, step, tracker)
             if changes == Changes():
-                self.reuse.add(call, LintTarget(built.uncut.outline, built.uncut.request.marks(), model))
+                self.reuse.add(call, LintTarget(built.whole_outline, built.whole_request.marks(), model))
             if call is analysis.typical:
                 sizes = built.outline.sizes
-                points = [point for point in step.call.plan.points if sizes[point.position] >= model.spec.minimum]
+                points = [point for point in step.decision.plan.points if sizes[point.position] >= model.spec.minimum]
                 result.typical = TypicalCall(built.outline, points, step.usage)
         return result
 

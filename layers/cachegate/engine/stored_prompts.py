@@ -4,13 +4,14 @@ from collections.abc import Callable, Sequence
 from contextlib import suppress
 from typing import NamedTuple
 
-from cachegate.dialects.chat.request import with_called_tools
 from cachegate.dialects.converse import CONVERSE
+from cachegate.dialects.openai.tools import with_called_tools
 from cachegate.dialects.request import ParsedMessage, ParsedRequest
+from cachegate.engine.plan_input import PlanInput
 from cachegate.errors import Invalid, RequestError
 from cachegate.jsontext import dumps
-from cachegate.memory.pins import Conversation, Exchange, Found, Pin, PinStore, ReplySummary
-from cachegate.prepare.plan_input import PlanInput
+from cachegate.memory.items import Found
+from cachegate.memory.pins import Conversation, Exchange, Pin, PinStore, ReplySummary
 from cachegate.prompts.cache import PromptCache, Retired
 from cachegate.storage.table import Key, Put
 
@@ -70,9 +71,9 @@ class PromptChoice:
                 raise
             return self._merged(pinned)
 
-    def pinned(self, found: Found, expected: MergedRequest) -> MergedRequest | None:
+    def pinned(self, found: Found, expected: int | None) -> MergedRequest | None:
         """The request with the conversation's pinned version, or None if that is the expected one or is retired."""
-        if (version := self._pinned_version(found)) and version != expected.version:
+        if (version := self._pinned_version(found)) and version != expected:
             with suppress(Retired):
                 return self._merged(version)
         return None
@@ -80,7 +81,7 @@ class PromptChoice:
     def chosen(self, read: Read) -> MergedRequest:
         """`expected` and then `pinned`, for a call that does not read the planner's memory."""
         expected = self.expected(read)
-        return self.pinned(read(self._keys) if self._keys else {}, expected) or expected
+        return self.pinned(read(self._keys) if self._keys else {}, expected.version) or expected
 
     def puts(self, version: int | None, reply: ReplySummary | None, now: float) -> list[Put]:
         """The pins for the next turn. There are none if the stored pins could not be read, so those are kept."""

@@ -29,6 +29,10 @@ class PlanInput:
     variables: Mapping[str, str] = field(default_factory=dict)
     guarded: bool = False
     """The call names a guardrail."""
+    planning: bool = True
+    """False when the operator has turned planning off for the team."""
+    holdout: int = 0
+    """The percentage of the team's conversations that is served as sent, to measure the saving against."""
 
 
 def read_options(defaults: Mapping[str, str], headers: Mapping[str, str], metadata: Any) -> Options:
@@ -36,9 +40,8 @@ def read_options(defaults: Mapping[str, str], headers: Mapping[str, str], metada
     values = dict(defaults)
     if session := headers.get(_CLAUDE_CODE_ID):
         values["cachegate-conversation"] = session
-    values |= {
-        name[2:]: value for name, value in headers.items() if name.startswith(f"x-{PREFIX}") and name != _VARIABLES
-    }
+    ours = [name for name in headers if name.startswith(f"x-{PREFIX}") and name != _VARIABLES]
+    values |= {name[2:]: _header_bytes(headers[name]).decode(errors="replace") for name in ours}
     given = {} if metadata is None else expect(metadata, dict, "requestMetadata")
     return Options.parse(values | {name: value for name, value in given.items() if name.startswith(PREFIX)})
 
@@ -69,10 +72,14 @@ def header_metadata(headers: Mapping[str, str]) -> Json:
     return _header_json(headers, "x-amzn-bedrock-request-metadata")
 
 
+def _header_bytes(value: str) -> bytes:
+    """Header values are decoded as Latin-1, so this gives back the bytes that were sent."""
+    return value.encode("latin-1", "replace")
+
+
 def _header_json(headers: Mapping[str, str], name: str) -> Json:
     try:
-        # Header values are decoded as Latin-1, so this gives back the bytes that were sent.
-        value = loads(headers.get(name, "{}").encode("latin-1", "replace"))
+        value = loads(_header_bytes(headers.get(name, "{}")))
     except Invalid as error:
         raise Invalid(f"{name}: {error}") from None
     return expect(value, dict, name)

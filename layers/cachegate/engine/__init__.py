@@ -1,0 +1,1 @@
+"""Carries a call from the caller's body to what is learned from its reply. Start with call.py."""

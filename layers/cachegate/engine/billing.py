@@ -1,0 +1,77 @@
+"""What Bedrock billed a call for: its counts and its tier, from the reply and, where that is silent, the request."""
+
+from collections.abc import Mapping
+from dataclasses import replace
+from typing import Any, NamedTuple
+
+from cachegate.dialects.replies import LATENCY_HEADER, TIER_HEADER, Meter
+from cachegate.dialects.request import dig
+from cachegate.engine.call import Call
+from cachegate.planning.model import STANDARD_TIER, Model
+from cachegate.planning.prices import Usage
+from cachegate.planning.pricing import CallPrice, price_call
+
+_STANDARD = (None, STANDARD_TIER, "standard")
+# A tier's name is stored, and a request's is the caller's text, so any other is recorded as `other`.
+_TIERS = ("priority", "flex", "reserved", "ultrafast", "optimized", "fast")
+# A prompt that is reported as this many times its estimated size has probably been counted twice.
+_COUNTED_TWICE_RATIO = 1.5
+
+
+class Bill(NamedTuple):
+    model: Model | None
+    """None if a model other than the one that was called did some of the work."""
+    region: str
+    tier: str
+    iterations: list[Usage]
+    total: Usage
+
+    def price(self, lost_tokens: int = 0) -> CallPrice:
+        return price_call(self.model, self.iterations, region=self.region, tier=self.tier, lost_tokens=lost_tokens)
+
+    def with_first(self, usage: Usage) -> "Bill":
+        return self._replace(iterations=[usage, *self.iterations[1:]])
+
+
+def bill_of(call: Call, meter: Meter, region: str, headers: Mapping[str, str]) -> Bill | None:
+    """None if Bedrock reported no counts. Where the rate rests on an assumption, the total is marked uncertain."""
+    if not meter.iterations:
+        return None
+    iterations = meter.iterations if meter.ttls_reported else [_with_ttls(usage, call) for usage in meter.iterations]
+    total, (tier, tier_assumed) = sum(iterations, Usage()), _tier(call, meter, headers)
+    if tier_assumed or call.model.lacks_price_in(region) or _looks_counted_twice(total, call):
+        total = replace(total, uncertain=True)
+    return Bill(None if meter.other_models else call.model, region, tier, iterations, total)
+
+
+def _with_ttls(usage: Usage, call: Call) -> Usage:
+    """Where Bedrock does not give its writes' TTLs, the points that were sent do. If they differ, 1h is assumed."""
+    if not usage.write_5m or "1h" not in call.model.spec.ttls:
+        return usage
+    if call.decision is None:
+        return replace(usage, uncertain=True) if b'"1h"' in call.body else usage
+    ttls = {point.ttl for point in call.decision.plan.points}
+    if "1h" not in ttls:
+        return usage
+    return replace(usage, write_5m=0, write_1h=usage.write, uncertain=usage.uncertain or len(ttls) > 1)
+
+
+def _tier(call: Call, meter: Meter, headers: Mapping[str, str]) -> tuple[str, bool]:
+    """The tier that served the call, with its latency mode, and whether it was assumed from the request."""
+    body = call.plan_input and call.plan_input.body
+    served_and_requested: list[tuple[Any, Any]] = [
+        (meter.tier, dig(body, "serviceTier", "type") or headers.get(TIER_HEADER)),
+        (meter.latency, dig(body, "performanceConfig", "latency") or headers.get(LATENCY_HEADER)),
+    ]
+    names = [served or requested for served, requested in served_and_requested]
+    tier = "+".join(name if name in _TIERS else "other" for name in names if name not in _STANDARD)
+    assumed = any(not served and requested not in _STANDARD for served, requested in served_and_requested)
+    return tier or STANDARD_TIER, assumed
+
+
+def _looks_counted_twice(usage: Usage, call: Call) -> bool:
+    """Some GPT models report cached tokens inside `inputTokens` too, and do not always show it in the total."""
+    if call.decision is None or call.model.spec.caching != "implicit":
+        return False
+    estimate = call.decision.built.outline.sizes[-1]
+    return 0 < usage.read + usage.write <= usage.input and usage.prompt > _COUNTED_TWICE_RATIO * estimate

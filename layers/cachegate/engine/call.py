@@ -1,0 +1,225 @@
+"""One call, from top to bottom: build, recall, decide, claim and settle.
+
+The engine knows nothing of HTTP, keys or Lambda, and never calls Bedrock. Its host does that, between the last two
+steps. The hosts differ only in their table, their clock and the steps that they run:
+
+    host            table                  clock        steps
+    the gateway     DynamoDB or SQLite     real         all
+    a dry run       the gateway's          real         build, recall and decide
+    the plug-in     in its own process     real         all
+    replay          in its own process     the log's    all
+
+Each step's rules are in a module of its own, and none of those modules calls another's step.
+"""
+
+import hmac
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass
+
+from cachegate import logs
+from cachegate.engine.build import BuiltRequest, build, read, with_own_points
+from cachegate.engine.decide import Decision, Snapshot, decide, without_points
+from cachegate.engine.plan_input import PlanInput
+from cachegate.engine.settle import Settlement, settle
+from cachegate.engine.stored_prompts import PromptChoice
+from cachegate.errors import RequestError
+from cachegate.jsontext import Json, dumps
+from cachegate.memory.claims import Claims
+from cachegate.memory.items import Found
+from cachegate.memory.pins import PinStore, ReplySummary
+from cachegate.memory.rejected_points import RejectedPoints
+from cachegate.memory.stats_cache import StatsCache
+from cachegate.memory.uncut_texts import UncutTexts
+from cachegate.planning.model import Model
+from cachegate.planning.points import AllowedPositions, Repair
+from cachegate.planning.prices import Usage
+from cachegate.planning.recall import Recall, recall
+from cachegate.prompts.cache import PromptCache
+from cachegate.storage.background_table import BackgroundTable, TimeBudget
+from cachegate.storage.table import Clock, Key, Put, Write
+
+_BUSY_CALLS_A_MINUTE = 120
+
+
+class Engine:
+    """What outlives a call. It is safe to share between threads."""
+
+    def __init__(self, activity: BackgroundTable, prompts: PromptCache, secret: bytes, clock: Clock) -> None:
+        self.activity, self.prompts, self.clock, self._secret = activity, prompts, clock, secret
+        self.pins, self.stats = PinStore(activity, clock), StatsCache()
+        self.rejected, self.uncut_texts = RejectedPoints(clock), UncutTexts(clock)
+
+    def hash_key(self, team: str) -> bytes:
+        """Each team has its own, so that no team's hashes say anything about another's text."""
+        return hmac.digest(self._secret, team.encode(), "sha256")
+
+    def body_to_count(self, plan_input: PlanInput) -> Json:
+        """The body that the model would read, for counting its tokens."""
+        hash_key = self.hash_key(plan_input.team)
+        given = read(plan_input, hash_key)
+        choice = PromptChoice(self.prompts, self.pins, given.plan_input, given.request, hash_key)
+        return plan_input.dialect.write(choice.chosen(TimeBudget(self.activity).get).request, [])
+
+
+@dataclass(kw_only=True)
+class Call:
+    """A call that is never planned, such as one for an embedding, keeps the `body` that it was given."""
+
+    engine: Engine
+    model: Model
+    body: bytes = b""
+    """What to send to Bedrock."""
+    id: str = ""
+    """For the log."""
+    plan_input: PlanInput | None = None
+    decision: Decision | None = None
+    """None for a call that is not planned, and when planning failed."""
+    version: int | None = None
+    """Of the stored prompt."""
+    prompt_choice: PromptChoice | None = None
+    found: Found | None = None
+    """What the call's read returned, or None before it."""
+    degraded: bool = False
+    """It was planned without memory, or not at all, because something of ours failed."""
+
+    def __post_init__(self) -> None:
+        self.table, self.time = TimeBudget(self.engine.activity), self.engine.clock()
+        self.claims = Claims(self.engine.activity, self.time)
+
+    def plan(self, also_read: Sequence[Key] = (), upstream_for: Callable[[Snapshot], str] = lambda _: "") -> None:
+        """Builds, recalls and decides. If that fails through a fault of ours, the body gets the caller's own points.
+
+        `also_read` are the host's own keys, which are put in `found` without a round trip of their own.
+        """
+        with self._despite_failure("Planning failed"):
+            snapshot = self.recall(self.build(), also_read)
+            self._follow(decide(snapshot, upstream_for(snapshot)))
+        if self.decision is None:
+            self._fall_back()
+
+    def build(self) -> BuiltRequest:
+        """The prompt as the model will read it. This may read a stored prompt, and where its long texts were cut."""
+        assert self.plan_input
+        engine, hash_key = self.engine, self.engine.hash_key(self.plan_input.team)
+        self._given = given = read(self.plan_input, hash_key)
+        if not given.plan_input.options.prompt:
+            return build(given, None, self.time, self.table)
+        self.prompt_choice = PromptChoice(engine.prompts, engine.pins, given.plan_input, given.request, hash_key)
+        return build(given, self.prompt_choice.expected(self.table.get), self.time, self.table)
+
+    def recall(self, built: BuiltRequest, also_read: Sequence[Key] = ()) -> Snapshot:
+        """Reads all that memory has on the request, in one round trip."""
+        engine, choice, plan_input = self.engine, self.prompt_choice, built.plan_input
+        self._stats = stats = engine.stats.of_workload(built.outline, built.workload, named=built.is_named)
+        uses_memory, texts = plan_input.planning and not built.degraded, engine.uncut_texts.new(built.uncut_texts)
+        keys = [*built.past_calls.keys(), *stats.keys(self.time), *texts.values()] if uses_memory else []
+        keys += choice.keys() if choice else []
+        self.found = found = self.table.get([*also_read, *keys]) if keys or also_read else {}
+        self.degraded = built.degraded or not found.keys() >= set(keys)
+
+        if choice and (pinned := choice.pinned(found, built.version)):
+            # The items of recent turns do not depend on the head, so those already read serve this version too.
+            built = build(self._given, pinned, self.time, self.table)
+        limit = engine.rejected.limit(plan_input.team, self.model.id, built.workload, built.outline)
+        if self.degraded or not uses_memory:
+            return Snapshot(built, self.time, Recall.blank(built.outline), limit)
+        matches = built.past_calls.matches(found)
+        allowed = AllowedPositions(built.outline, self.model.spec, len(built.outline))
+        estimates = stats.load(found, self.time)
+        recalled = recall(allowed, built.comparable(matches), estimates, self.time, in_warm_up=stats.in_warm_up)
+        text = engine.uncut_texts.compare(built.uncut_texts, texts, found, recalled, self.model.spec)
+        return Snapshot(built, self.time, recalled, limit, matches, text)
+
+    def claim(self) -> None:
+        """Tells other calls which prefixes this one will write. With `cachegate-hold`, it waits for another writer."""
+        with self._despite_failure("A prefix could not be claimed"):
+            if decision := self.decision:
+                self.claims.claim(decision.to_write, decision.to_watch, decision.built.plan_input.options.hold)
+
+    def move_to(self, upstream: str) -> None:
+        """Decides and claims again, for another upstream's cache, from the memory that has already been read."""
+        decision, self.decision = self.decision, None  # If this fails, the last upstream's body will do.
+        with self._despite_failure("Planning failed"):
+            self.claims = self.claims.withdrawn()
+            if decision:
+                self._follow(decision if decision.points_rejected else decide(decision.snapshot, upstream))
+        self.claim()
+
+    def remove_points(self, rejection: str) -> Callable[[], None]:
+        """For a call whose points Bedrock has rejected. If it succeeds without them, call what this returns."""
+        assert self.decision
+        built, last = self.decision.built, self.decision.plan.points[-1]
+        self._follow(without_points(self.decision))
+        scope, past_head = (
+            (built.plan_input.team, self.model.id, built.workload),
+            last.position > built.outline.head_end,
+        )
+        return lambda: self.engine.rejected.note(*scope, rejection, past_head=past_head)
+
+    def settle(self, usage: Usage) -> Settlement | None:
+        """Compares Bedrock's counts with what was expected, and names the outcome."""
+        with self._despite_failure("A call could not be diagnosed"):
+            return settle(self.decision, self.claims.race, usage) if self.decision else None
+        return None
+
+    def remember(
+        self, settled: Settlement | None, reply: ReplySummary | None, also_write: Sequence[Write] = ()
+    ) -> None:
+        """Stores what later calls need, and the host's `also_write`, in one round of writes.
+
+        Without a settlement, Bedrock did not say what it cached. Without a reply, the call failed.
+        """
+        puts: list[Put] = []
+        with self._despite_failure("A call could not be remembered"):
+            puts = self._to_remember(settled, reply, self.engine.clock())
+        written = self.table.write([*also_write, *puts])
+        if self.decision:
+            written.add_done_callback(self._stats.finish_saves)
+
+    @property
+    def repairs(self) -> list[Repair]:
+        return self.decision.repairs if self.decision else []
+
+    def _to_remember(self, settled: Settlement | None, reply: ReplySummary | None, now: float) -> list[Put]:
+        if self.decision is None:
+            return []
+        built, snapshot = self.decision.built, self.decision.snapshot
+        # A call that a guardrail blocked never reached the cache.
+        settled = settled if settled and settled.usage.prompt and built.plan_input.planning else None
+        puts = self.prompt_choice.puts(built.version, reply, now) if self.prompt_choice else []
+        puts += self.claims.ending(wrote=bool(settled and settled.usage.read + settled.usage.write))
+        if settled is None:
+            return puts
+        busy = snapshot.recall.estimates.calls_a_minute >= _BUSY_CALLS_A_MINUTE
+        puts += built.past_calls.puts(settled.past_call, snapshot.matches, now, busy=busy)
+        puts += [put for search in built.searches for put in search.puts(raced=settled.raced_to in built.seams)]
+        if not snapshot.recall.remembered:  # It took everything for new, and would teach that nothing returns.
+            return puts
+        puts += self.engine.uncut_texts.remember(built.uncut_texts, snapshot.text, self.time)
+        return puts + self._stats.save(settled.observation, now, in_warm_up=snapshot.recall.shape.in_warm_up)
+
+    def _follow(self, decision: Decision) -> None:
+        self.body, self.version, self.decision = dumps(decision.body()), decision.built.version, decision
+
+    def _fall_back(self) -> None:
+        """A stored prompt is never left out, nor a cut that must not move. If they cannot be had, the call fails."""
+        assert self.plan_input
+        engine, plan_input, body = self.engine, self.plan_input, self.plan_input.body
+        if plan_input.options.prompt or plan_input.options.split:
+            given = read(plan_input, hash_key := engine.hash_key(plan_input.team))
+            choice = PromptChoice(engine.prompts, engine.pins, given.plan_input, given.request, hash_key)
+            request, self.version = choice.chosen(TimeBudget(engine.activity).get)
+            body = with_own_points(given.plan_input, request)
+        self.body = dumps(body)
+
+    @contextmanager
+    def _despite_failure(self, what: str) -> Iterator[None]:
+        """Whatever went wrong on our side, the call is worth more than its caching."""
+        try:
+            yield
+        except RequestError:
+            raise
+        except Exception as error:
+            self.degraded = True
+            logs.failure(what, error, request_id=self.id)
