@@ -26,6 +26,7 @@ from cachegate.planning import tokens
 from cachegate.planning.model import Model
 from cachegate.planning.options import Ttl
 from cachegate.planning.outline import Block, Kind, Outline, Section, SectionKeys
+from cachegate.planning.planner import CachePlan
 from cachegate.planning.points import Point, Repair
 
 _BILLING_HEADER = "x-anthropic-billing-header:"
@@ -127,6 +128,7 @@ class Dialect(ABC):
         ]
         text_fields, effort = self._text_fields, None
         for section, message, role, marked_blocks in lists:
+            is_temporary = message >= 0 and "clear_at" in request.messages[message].fields
             if role == "system":
                 effort = dig(request.messages[message].fields, "output_config", "effort") or effort
             for index, marked in enumerate(marked_blocks):
@@ -141,6 +143,8 @@ class Dialect(ABC):
                     content = dumps(block)
                     kind, measured = self._measure_tool(block) if section == "tools" else self._measure(block)
                     checksum, size = xxh3_128_digest(content), measured or tokens.of_json(content)
+                if is_temporary:
+                    kind = "uncacheable"
                 if effort:  # A message that sets it may have no block of its own, so it is hashed with the next one.
                     checksum, effort = xxh3_128_digest(checksum + dumps(effort)), None
                 yield Block(section, message, index, role, kind, block, checksum, size)
@@ -173,6 +177,10 @@ class Dialect(ABC):
                 for place, message in enumerate(request.messages, 2)
             ]
         return body
+
+    def write_plan(self, request: ParsedRequest, plan: CachePlan) -> Json:
+        """The body for a plan. Only GPT's needs more of it than its points."""
+        return self.write(request, plan.points)
 
     def sort_tools(self, request: ParsedRequest) -> ParsedRequest:
         blocks = sorted((marked.block for marked in request.tools), key=self.tool_name)

@@ -61,7 +61,7 @@ class Decision:
         return self.built.request.repairs + self.plan.repairs
 
     def body(self) -> Json:
-        return self.built.plan_input.dialect.write(self.built.request, self.plan.points)
+        return self.built.plan_input.dialect.write_plan(self.built.request, self.plan)
 
 
 def decide(snapshot: Snapshot, upstream: str) -> Decision:

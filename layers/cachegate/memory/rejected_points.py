@@ -9,7 +9,7 @@ from cachegate.planning.outline import Outline
 from cachegate.storage.table import Clock
 
 _ABOUT_POINTS = re.compile(
-    r"cache[ _]?(point|control)|prompt caching|available to cache"
+    r"cache[ _]?(point|control)|prompt caching|available to cache|prompt_cache_(breakpoint|options)"
     r"|content\.\d+\.type: Field required|\bttl\b",
     re.IGNORECASE,
 )

@@ -7,7 +7,7 @@ Reason = Literal[
     "tools-changed", "tool-keys-reordered", "tools-reordered", "system-changed", "history-changed",
     "settings-changed", "model-changed", "prompt-version-changed", "concurrent-write", "declined",
     "unsupported", "self-caching", "refused", "no-place", "off", "out-of-reach", "unmarked", "after-document",
-    "provider-miss", "upstream-changed", "unsplit", "unsplit-system", "raced-text", "holdout",
+    "provider-miss", "upstream-changed", "unsplit", "unsplit-system", "raced-text", "holdout", "early-point",
 ]  # fmt: skip
 
 
@@ -163,6 +163,11 @@ CAUSES: dict[Reason, Cause] = {
     "unmarked": Cause(
         "caching-off",
         "the prompt up to {place} had been sent before, but every point comes after what changed",
+        "Put a point after {place}, or set cachegate-cache to auto.",
+    ),
+    "early-point": Cause(
+        "caching-off",
+        "the prompt up to {place} had been sent before, but the last point stands ahead of that",
         "Put a point after {place}, or set cachegate-cache to auto.",
     ),
     "holdout": Cause(

@@ -12,7 +12,9 @@ from cachegate.planning.prices import Usage
 from cachegate.planning.recall import Fingerprints, PrefixMatch, Recall, same_blocks, split_hashes
 from cachegate.planning.reconcile import Reconciliation
 
-_CURED_BY_THE_GATEWAY = {"off", "out-of-reach", "unmarked", "unsplit", "raced-text", "concurrent-write", "expired-5m"}
+_CURED_BY_THE_GATEWAY = {
+    "off", "out-of-reach", "unmarked", "early-point", "unsplit", "raced-text", "concurrent-write", "expired-5m",
+}  # fmt: skip
 """Their fixes are options, which a holdout ignores."""
 
 
@@ -74,7 +76,7 @@ def diagnose(call: FinishedCall) -> Diagnosis:
     usage = call.usage
     if not usage.prompt:
         return Diagnosis("miss", "Bedrock counted no input, as when a guardrail blocks a call.")
-    miss = _uncacheable(call) or _unread(call)
+    miss = _uncacheable(call) or _unread(call) or _past_the_last_point(call)
     if miss is None and usage.read:
         return _hit(usage)
     if miss is None and not call.recall.remembered:
@@ -137,7 +139,21 @@ def _uncacheable(call: FinishedCall) -> _Miss | None:
     if not points or (call.plan.automatic and points[-1].position < len(call.outline)):
         return _Miss("no-place")
     too_long = call.spec.maximum and call.tokens_past_read(points[-1].position) > call.spec.maximum
-    return _Miss("long-prefix" if too_long else "short-prefix", call.outline.place(points[-1].position))
+    lost = 0 if too_long else _unmarked_tokens(call)
+    return _Miss("long-prefix" if too_long else "short-prefix", call.outline.place(points[-1].position), lost)
+
+
+def _unmarked_tokens(call: FinishedCall) -> int:
+    """What a later point of the caller's own would have read, if that is enough to cache."""
+    seen_end, plan = call.recall.shape.seen_end, call.plan
+    lost = call.tokens_past_read(seen_end)
+    is_unmarked = not plan.automatic and plan.points and plan.points[-1].position < seen_end
+    return lost if is_unmarked and lost > call.spec.minimum else 0
+
+
+def _past_the_last_point(call: FinishedCall) -> _Miss | None:
+    lost = _unmarked_tokens(call)
+    return _Miss("early-point", call.outline.place(call.recall.shape.seen_end), lost) if lost else None
 
 
 def _never_cached(call: FinishedCall) -> _Miss:
