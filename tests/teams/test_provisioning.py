@@ -201,6 +201,31 @@ def test_a_deleted_team_keeps_its_usage_and_leaves_nothing_to_the_next(issuer):
             assert "old team" not in json.dumps(gateway.sent)
 
 
+def test_a_new_team_reads_nothing_of_the_deleted_one_whose_name_it_took():
+    apply_file("[teams.finance]\n[teams.search]\ntags = ['customer']")
+    observer = run("keys", "create", "finance", "--scope", "observe").strip()
+    folder = Path(".cachegate")
+    with running(tables=sqlite.open_tables(folder), fixed_keys={"old": "search", "new": "search"}) as gateway:
+        old = Client(gateway.url, "old")
+        calls = [old.converse(HELLO, conversation="ours", **tags) for tags in ({}, {"tags": "customer=initech"})]
+        run("teams", "delete", "search")
+        assert Client(gateway.url, observer).get("/v1/caller")["deletedTeams"] == ["search"]
+        assert view("teams", "create", "search", "--tag", "customer")["spentUsd"] == 0
+        gateway.clock.advance(3600)
+
+        new = Client(gateway.url, "new")
+        assert (new.get("/v1/requests")["items"], new.get("/v1/usage")["items"]) == ([], [])
+        for path in (f"requests/{calls[0].headers['x-cachegate-request-id']}", "conversations/ours"):
+            assert new.http.get(f"/v1/{path}").status_code == 404
+        assert new.record(new.converse(HELLO))["team"] == "search"
+        assert old.http.get("/v1/prompts").status_code == 401
+        rows = Client(gateway.url, observer).get("/v1/usage", by="team")["items"]
+        assert {row["key"]: row["requests"] for row in rows} == {"search~0": 2, "search": 1}
+        assert "initech" not in str(Client(gateway.url, observer).get("/v1/usage", by="tag:customer"))
+    with running(tables=sqlite.open_tables(folder), fixed_keys={"old": "search"}, clock=gateway.clock) as restarted:
+        assert Client(restarted.url, "old").http.get("/v1/prompts").status_code == 401
+
+
 def test_erasing_a_team_leaves_none_of_its_text_and_all_of_another_s(table, clock):
     for team in ("search", "ads"):
         PromptRepository(table, team, "key", clock, note=team).publish("prompt", "p", {"system": [{"text": team}]})
