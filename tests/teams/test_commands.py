@@ -66,6 +66,7 @@ def test_set_changes_only_what_is_named():
         "planningForAll": True,
         "models": ["meta.a"],
         "requestsPerMinute": None,
+        "concurrency": None,
         "monthlyBudgetUsd": 5,
         "holdoutPercent": 0,
         "role": None,

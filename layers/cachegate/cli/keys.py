@@ -7,15 +7,17 @@ from typing import Any, Literal
 
 import click
 
-from cachegate.cli.operator import Store, rfc3339, store_options
-from cachegate.cli.output import inert, json_option, moment, print_json, print_table
+from cachegate.cli.operator import Store, parse_budget, rfc3339, store_options
+from cachegate.cli.output import dollars, inert, json_option, moment, print_json, print_table
 from cachegate.jsontext import Json
 from cachegate.teams import directory, keys
 from cachegate.teams.keys import ApiKey
+from cachegate.teams.quota import key_spent_usd
 
 _UNITS = {"s": 1, "m": 60, "h": 3600, "d": 86400}
 _WHEN = "`90d`, `12h`, `2027-01-31`, an ISO 8601 time (UTC unless it says), `now` or `never`"
 _LATEST = datetime(9000, 1, 1, tzinfo=UTC).timestamp()
+_BUDGET = "The key's own dollars a calendar month, inside its team's, or `none`."
 
 
 def _seconds(text: str) -> int | None:
@@ -72,6 +74,7 @@ def command() -> None:
     callback=_defaults,
     help="An option for the calls that do not set it, such as cachegate-ttl=1h. Repeatable.",
 )
+@click.option("--budget", metavar="USD", default="none", help=_BUDGET)
 @click.option("--note", default="", help="What the key is for.")
 @click.option(
     "--expires",
@@ -83,7 +86,7 @@ def command() -> None:
 @json_option
 def create(store: Store, team: str, expires: int | Literal["latest"] | None, as_json: bool, **settings: Any) -> None:
     """Make a key for TEAM, and print its secret."""
-    now, max_days = time.time(), store.max_key_days
+    now, max_days, settings["budget"] = time.time(), store.max_key_days, parse_budget(settings["budget"])
     if expires == "latest":
         expires = int(now) + max_days * keys.DAY if max_days else None
     key, secret = keys.create_key(
@@ -100,11 +103,23 @@ def list_(store: Store, team: str | None, as_json: bool) -> None:
     """List the keys of TEAM, or of every team."""
     found = [key.capped(store.max_key_days) for key in keys.list_keys(store.registry, team)]
     if as_json:
-        print_json([_view(key) for key in found])
+        print_json([_view(store, key) for key in found])
     elif found:
-        _table(found)
+        _table(store, found)
     else:
         click.echo(inert(f"There are no keys{f' for {team}' if team else ''} in {store.name}."))
+
+
+@command.command("set")
+@click.argument("key")
+@click.option("--budget", metavar="USD", required=True, help=_BUDGET)
+@store_options
+@json_option
+def set_(store: Store, key: str, budget: str, as_json: bool) -> None:
+    """Change the budget of KEY (an id or a secret)."""
+    changed = keys.set_budget(store.registry, key, parse_budget(budget), by=store.author)
+    store.report_change()
+    _show(store, changed, as_json)
 
 
 @command.command()
@@ -136,7 +151,7 @@ def expire(store: Store, key: str, ends: int | None, as_json: bool) -> None:
     """Set when KEY (an id or a secret) ends. This can be changed again."""
     changed = keys.expire_key(store.registry, key, ends, time.time(), max_days=store.max_key_days, by=store.author)
     store.report_change()
-    _show(changed, as_json)
+    _show(store, changed, as_json)
 
 
 @command.command()
@@ -147,7 +162,7 @@ def revoke(store: Store, key: str, as_json: bool) -> None:
     """End KEY (an id or a secret) at once, and for good."""
     revoked = keys.revoke_key(store.registry, key, by=store.author)
     store.end_access(f"the key {revoked.id}", directory.namespace(revoked.team, revoked.generation), revoked.id)
-    _show(revoked, as_json)
+    _show(store, revoked, as_json)
 
 
 def _print_secret(store: Store, key: ApiKey, secret: str, as_json: bool) -> None:
@@ -156,19 +171,19 @@ def _print_secret(store: Store, key: ApiKey, secret: str, as_json: bool) -> None
     click.echo(inert(f"Made the key {key.id} for {key.team} in {store.name}."), err=True)
     click.echo(f"It {life}. Its secret is shown only this once.", err=True)
     if as_json:
-        print_json(_view(key) | {"secret": secret})
+        print_json(_view(store, key) | {"secret": secret})
     else:
         click.echo(secret)
 
 
-def _show(key: ApiKey, as_json: bool) -> None:
+def _show(store: Store, key: ApiKey, as_json: bool) -> None:
     if as_json:
-        print_json(_view(key))
+        print_json(_view(store, key))
     else:
-        _table([key])
+        _table(store, [key])
 
 
-def _view(key: ApiKey) -> Json:
+def _view(store: Store, key: ApiKey) -> Json:
     return {
         "id": key.id,
         "team": key.team,
@@ -178,10 +193,17 @@ def _view(key: ApiKey) -> Json:
         "note": key.note,
         "created": rfc3339(key.created),
         "expires": None if key.ends is None else rfc3339(key.ends),
+        "monthlyBudgetUsd": key.budget and key.budget.usd,
+        "spentUsd": key.budget and key_spent_usd(store.activity, key.budget, time.time()),
     }
 
 
-def _table(found: list[ApiKey]) -> None:
+def _spending(store: Store, key: ApiKey) -> str | None:
+    spent = key.budget and key_spent_usd(store.activity, key.budget, time.time())
+    return key.budget and f"{dollars(spent)} of {dollars(key.budget.usd)}"
+
+
+def _table(store: Store, found: list[ApiKey]) -> None:
     rows = [
         [
             key.id,
@@ -189,9 +211,10 @@ def _table(found: list[ApiKey]) -> None:
             key.status(time.time()),
             ", ".join(sorted(key.scopes)),
             "never" if key.ends is None else moment(key.ends),
+            _spending(store, key),
             ", ".join(f"{name}={value}" for name, value in key.defaults.items()) or None,
             key.note or None,
         ]
         for key in found
     ]
-    print_table(["Key", "Team", "Status", "Scopes", "Expires", "Defaults", "Note"], rows)
+    print_table(["Key", "Team", "Status", "Scopes", "Expires", "Budget", "Defaults", "Note"], rows)

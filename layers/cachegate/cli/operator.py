@@ -18,6 +18,8 @@ from cachegate.storage.table import Table, TableError
 from cachegate.teams import keys, revocations
 from cachegate.teams.authenticator import FRESHNESS
 
+WHOLE = r"(\d{1,12}|[1-9]\d{0,2}(,\d{3}){1,3})"
+
 
 @dataclass
 class Store:
@@ -96,6 +98,18 @@ def store_options(command: Callable[..., None]) -> Callable[..., None]:
         command(store=_open(env, dynamodb, data), **arguments)
 
     return with_store
+
+
+def parse_amount(text: str, option: str, pattern: str, example: str, kind: type[float]) -> float | None:
+    if text.strip().lower() == "none":
+        return None
+    if not re.fullmatch(pattern, text.strip()):
+        raise click.BadParameter(f"write it like {example}, or `none`.", param_hint=option)
+    return kind(re.sub("[$,%]", "", text))
+
+
+def parse_budget(text: str) -> float | None:
+    return parse_amount(text, "--budget", rf"\$?{WHOLE}(\.\d+)?", "1500 or 12.50", float)
 
 
 def rfc3339(seconds: float) -> str:

@@ -1,6 +1,5 @@
 """`cachegate teams`"""
 
-import re
 import sys
 import time
 from collections.abc import Callable
@@ -10,7 +9,7 @@ from typing import Any
 
 import click
 
-from cachegate.cli.operator import Store, rfc3339, store_options
+from cachegate.cli.operator import WHOLE, Store, parse_amount, parse_budget, rfc3339, store_options
 from cachegate.cli.output import dollars, inert, json_option, moment, print_json, print_table
 from cachegate.jsontext import Json
 from cachegate.prompts.team_erasure import erase_team
@@ -20,8 +19,7 @@ from cachegate.teams.identities import Identity
 from cachegate.teams.quota import spent_usd
 from cachegate.usage import tags as usage_tags
 
-_WHOLE = r"(\d{1,12}|[1-9]\d{0,2}(,\d{3}){1,3})"
-_RARE_COLUMNS = ("Holdout", "Tags", "Role")
+_RARE_COLUMNS = ("Holdout", "Calls at once", "Tags", "Role")
 """Shown only if a team has a value."""
 
 
@@ -43,6 +41,7 @@ def _settings(function: Callable[..., None]) -> Callable[..., None]:
         click.option("--role", metavar="ARN", help="The team's own IAM role for Bedrock, or `none`."),
         click.option("--holdout", metavar="PERCENT", help="The share of conversations to serve as sent, or `none`."),
         click.option("--budget", metavar="USD", help="Dollars a calendar month, or `none`."),
+        click.option("--concurrency", metavar="N", help="The most calls under way at once, or `none`."),
         click.option("--rate", metavar="N", help="Requests a minute, or `none`."),
         click.option(
             "--model",
@@ -202,6 +201,7 @@ def _identities(store: Store) -> list[Identity]:
 def _changes(
     models: tuple[str, ...],
     rate: str | None,
+    concurrency: str | None,
     budget: str | None,
     holdout: str | None,
     role: str | None,
@@ -213,11 +213,13 @@ def _changes(
     if models:
         changes["models"] = teams_file.allowed_models(",".join(models).split(","))
     if rate is not None:
-        changes["requests_per_minute"] = _amount(rate, "--rate", _WHOLE, "600", int)
+        changes["requests_per_minute"] = parse_amount(rate, "--rate", WHOLE, "600", int)
+    if concurrency is not None:
+        changes["concurrency"] = parse_amount(concurrency, "--concurrency", WHOLE, "50", int)
     if budget is not None:
-        changes["monthly_budget_usd"] = _amount(budget, "--budget", rf"\$?{_WHOLE}(\.\d+)?", "1500 or 12.50", float)
+        changes["monthly_budget_usd"] = parse_budget(budget)
     if holdout is not None:
-        changes["holdout"] = _amount(holdout, "--holdout", r"\d{1,3} ?%?", "10", int) or 0
+        changes["holdout"] = parse_amount(holdout, "--holdout", r"\d{1,3} ?%?", "10", int) or 0
     if role is not None:
         changes["role"] = None if role.strip().lower() == "none" else role.strip()
     if tags:
@@ -225,14 +227,6 @@ def _changes(
     if planning is not None:
         changes["planning"] = planning == "on"
     return changes
-
-
-def _amount(text: str, option: str, pattern: str, example: str, kind: type[float]) -> float | None:
-    if text.strip().lower() == "none":
-        return None
-    if not re.fullmatch(pattern, text.strip()):
-        raise click.BadParameter(f"write it like {example}, or `none`.", param_hint=option)
-    return kind(re.sub("[$,%]", "", text))
 
 
 def _show(store: Store, shown: Team | list[Team], as_json: bool) -> None:
@@ -255,11 +249,12 @@ def _view(store: Store, team: Team, for_all: bool) -> Json:
         "planningForAll": for_all,
         "models": team.limits.models or None,
         "requestsPerMinute": team.limits.requests_per_minute,
+        "concurrency": team.limits.concurrency,
         "monthlyBudgetUsd": team.limits.monthly_budget_usd,
         "holdoutPercent": team.holdout,
         "role": team.role,
         "tags": list(team.tags),
-        "spentUsd": spent_usd(store.activity, team.name, time.time()),
+        "spentUsd": spent_usd(store.activity, team.usage_name, time.time()),
     }
 
 
@@ -269,6 +264,7 @@ def _row(view: Json) -> Json:
         "Planning": "off" if not view["planning"] else "on" if view["planningForAll"] else "off for all",
         "Holdout": f"{view['holdoutPercent']}%" if view["holdoutPercent"] else None,
         "Requests a minute": view["requestsPerMinute"],
+        "Calls at once": view["concurrency"],
         "Monthly budget": None if view["monthlyBudgetUsd"] is None else dollars(view["monthlyBudgetUsd"]),
         "Spent": dollars(view["spentUsd"]),
         "Models": ", ".join(view["models"] or ["any"]),

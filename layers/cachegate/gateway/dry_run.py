@@ -24,7 +24,6 @@ from cachegate.planning.lint.target import block_text
 from cachegate.prompts.cache import PromptCache
 from cachegate.prompts.linting import lint_target
 from cachegate.teams.authenticator import Caller
-from cachegate.teams.quota import check_model
 
 
 def dry_run(services: Services, caller: Caller, model_id: str, body: Json, headers: Mapping[str, str]) -> Json:
@@ -57,11 +56,11 @@ def planned_call(
         request = readers.invoke("invoke", given := http(models.named(model_id).id, body), caller, models)
     else:
         request = readers.messages(given := http("", body | {"model": model_id}), caller, models)
-    check_model(caller, [request.model.id, request.model.name])
     call = ModelCall.of(services, given, caller, request)
     if call.plan_input:  # With cachegate-hold, a new text's cuts would be stored at once.
         call.plan_input = replace(call.plan_input, options=replace(call.plan_input.options, hold=0))
     flow.plan(services, call)
+    services.quota.refuse_if_spent(caller)
     return call
 
 

@@ -18,6 +18,7 @@ from cachegate.gateway.http import HttpRequest, HttpResponse
 from cachegate.jsontext import Json, dumps, loads
 from cachegate.planning.model import Model
 from cachegate.teams.authenticator import Caller
+from cachegate.teams.quota import check_model
 
 _LOOKUP_SECONDS = 25
 _GUARDRAIL = re.compile(r"(arn:aws[-a-z]*:bedrock:[-a-z0-9]{1,20}:[0-9]{12}:guardrail/)?[a-z0-9]{1,64}")
@@ -56,7 +57,8 @@ def count_message_tokens(services: Services, http: HttpRequest, caller: Caller) 
 
 def inference_profile(services: Services, http: HttpRequest, caller: Caller) -> HttpResponse:
     model = services.models.for_team(caller.team, caller.role).find(http.model_id)
-    services.quota.admit(caller, [model.id, model.name])
+    check_model(caller, [model.id, model.name])
+    services.quota.admit(caller)
     deadline = time.monotonic() + _LOOKUP_SECONDS
     return _look_up(services, caller, model, lambda bedrock: bedrock.inference_profile(model.id, deadline))
 
@@ -70,7 +72,7 @@ def apply_guardrail(services: Services, http: HttpRequest, caller: Caller) -> Ht
         raise Invalid("guardrailVersion must be a number or DRAFT.")
     owner = services.upstreams.owner(services.upstreams.of_team(caller.team, caller.role), guardrail)
     body, deadline = http.decoded_body(), min(http.deadline, http.started + owner.client.silence)
-    services.quota.admit(caller, [])
+    services.quota.admit(caller)
     return _relayed(
         failover.look_up([owner], lambda bedrock: bedrock.apply_guardrail(guardrail, version, body, deadline))
     )
@@ -88,7 +90,8 @@ def _encoded(body: Json) -> Json:
 
 
 def _count(services: Services, http: HttpRequest, caller: Caller, model: Model, body: Json) -> HttpResponse:
-    services.quota.admit(caller, [model.id, model.name])
+    check_model(caller, [model.id, model.name])
+    services.quota.admit(caller)
     headers, deadline = readers.forwarded(http.headers), time.monotonic() + _LOOKUP_SECONDS
     # CountTokens refuses an inference profile, which is all that most callers have.
     return _look_up(

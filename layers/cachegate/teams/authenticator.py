@@ -22,7 +22,7 @@ from cachegate.storage.table import Clock, Item, Key, Put, Table
 from cachegate.teams import directory, identities, keys
 from cachegate.teams.directory import Limits, Team
 from cachegate.teams.identities import Identity
-from cachegate.teams.keys import ApiKey, Scope
+from cachegate.teams.keys import ApiKey, KeyBudget, Scope
 
 if TYPE_CHECKING:
     from cachegate.teams.tokens import TokenVerifier
@@ -73,6 +73,7 @@ class Caller:
     tags: tuple[str, ...] = ()
     """The names of the tags that the team keeps, in lower case."""
     own_usage: bool = False
+    key_budget: KeyBudget | None = None
 
     @property
     def name(self) -> str:
@@ -173,7 +174,7 @@ class Authenticator:
         caller = _caller_in(team, key.generation)
         if (status := key.status(self._clock())) != "active":
             raise Unauthenticated(KEY_ENDED.format(id=key.id, status=status))
-        return replace(caller, key_id=key.id, scopes=key.scopes, defaults=key.defaults)
+        return replace(caller, key_id=key.id, scopes=key.scopes, defaults=key.defaults, key_budget=key.budget)
 
     def _token_caller(self, token: str) -> Caller:
         subject, matched = self._token_verifier().verify(token, self._identities.get(WAIT_SECONDS))

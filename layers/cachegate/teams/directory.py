@@ -30,6 +30,8 @@ class Limits:
     """Model ids, in which `*` stands for any text."""
     requests_per_minute: int | None = None
     monthly_budget_usd: float | None = None
+    concurrency: int | None = None
+    """The most calls under way at once, over all instances."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -63,6 +65,7 @@ class Team:
         return {
             "budget": self.limits.monthly_budget_usd,
             "rate": self.limits.requests_per_minute,
+            "concurrency": self.limits.concurrency,
             "models": list(self.limits.models) or None,
             "holdout": self.holdout or None,
             "role": self.role,
@@ -132,7 +135,7 @@ def differences(old: Team, new: Team) -> list[str]:
 
 def switch_planning(registry: Table, on: bool, by: str = UNKNOWN_AUTHOR) -> None:
     """Off overrides every team's own switch. On gives each team its own setting back."""
-    entry = history.entry(by, "*", "change all teams", f"planning: {_shown(on)}")
+    entry = history.entry(by, "*", "change all teams", f"planning: {as_text(on)}")
     registry.transact([Put(SWITCH, {"v": FORMAT, "on": int(on)}), entry])
 
 
@@ -150,7 +153,7 @@ def read_team(name: str, item: Item | None) -> Team:
     budget = item["budget_micro_usd"] / 1e6 if "budget_micro_usd" in item else None
     return Team(
         name,
-        Limits(tuple(item["models"].split()), item.get("rate"), budget),
+        Limits(tuple(item["models"].split()), item.get("rate"), budget, item.get("concurrency")),
         bool(item["planning"]),
         item.get("holdout", 0),
         item.get("role"),
@@ -189,6 +192,7 @@ def team_put(team: Team, replaced: Item | None) -> Put:
         "planning": int(team.planning),
         "models": " ".join(team.limits.models),
         "rate": team.limits.requests_per_minute,
+        "concurrency": team.limits.concurrency,
         "budget_micro_usd": None if budget is None else round(budget * 1e6),
         "holdout": team.holdout or None,
         "role": team.role,
@@ -216,8 +220,9 @@ def check(team: Team) -> None:
             raise Invalid(f"{model[:80]!r} is not a model id, an ARN, or a pattern of them with *.")
     if limits.requests_per_minute is not None and not 1 <= limits.requests_per_minute <= MAX_LIMIT:
         raise Invalid(f"A rate must be from 1 to {MAX_LIMIT:,} requests a minute.")
-    if limits.monthly_budget_usd is not None and not 0 <= limits.monthly_budget_usd <= MAX_LIMIT:
-        raise Invalid(f"A budget must be from 0 to {MAX_LIMIT:,} dollars.")
+    if limits.concurrency is not None and not 1 <= limits.concurrency <= MAX_LIMIT:
+        raise Invalid(f"A concurrency must be from 1 to {MAX_LIMIT:,} calls at once.")
+    check_budget(limits.monthly_budget_usd)
     if not 0 <= team.holdout <= 100:
         raise Invalid("A holdout must be from 0 to 100 percent.")
     if team.role is not None and not re.fullmatch(ROLE, team.role, re.ASCII):
@@ -232,13 +237,18 @@ def check(team: Team) -> None:
             )
 
 
+def check_budget(usd: float | None) -> None:
+    if usd is not None and not 0 <= usd <= MAX_LIMIT:
+        raise Invalid(f"A budget must be from 0 to {MAX_LIMIT:,} dollars.")
+
+
 def _shown_settings(team: Team) -> dict[str, str]:
     # No list of models allows all of them, so `none` would say the opposite.
     settings = team.settings() | {"models": list(team.limits.models) or "any"}
-    return {name: _shown(value) for name, value in settings.items()}
+    return {name: as_text(value) for name, value in settings.items()}
 
 
-def _shown(value: object) -> str:
+def as_text(value: object) -> str:
     match value:
         case None:
             return "none"

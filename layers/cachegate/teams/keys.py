@@ -10,13 +10,13 @@ import secrets
 import time
 from collections.abc import Collection, Iterable, Mapping
 from dataclasses import dataclass, field, replace
-from typing import Literal, get_args
+from typing import Literal, NamedTuple, get_args
 
 from cachegate.errors import Conflict, Invalid, NotFound
 from cachegate.planning.options import Options
 from cachegate.storage.table import Item, Key, Put, Table
 from cachegate.teams import history
-from cachegate.teams.directory import FORMAT, NAME, find_team
+from cachegate.teams.directory import FORMAT, NAME, as_text, check_budget, find_team
 from cachegate.teams.history import UNKNOWN_AUTHOR
 
 Scope = Literal["invoke", "manage", "read", "observe"]
@@ -27,6 +27,14 @@ ID_LENGTH = 12
 MAX_NOTE = 200
 DAY = 86400
 MAX_DAYS_VARIABLE = "CACHEGATE_MAX_KEY_DAYS"
+
+
+class KeyBudget(NamedTuple):
+    """A key's own monthly budget, inside its team's."""
+
+    usd: float
+    id: str
+    """The id of the key that it was set on. That key's replacements share it, so a rotation does not reset it."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -43,6 +51,7 @@ class ApiKey:
     """In seconds. A rotation ends the key early, but leaves this as it is."""
     generation: int = 0
     """The generation of its team that it was made for."""
+    budget: KeyBudget | None = None
 
     @property
     def id(self) -> str:
@@ -85,6 +94,7 @@ def create_key(
     scopes: Iterable[str] = ("invoke",),
     defaults: Mapping[str, str] = {},
     note: str = "",
+    budget: float | None = None,
     ends: int | None = None,
     max_days: int | None = None,
     by: str = UNKNOWN_AUTHOR,
@@ -96,7 +106,9 @@ def create_key(
         raise Invalid(f"A note is one line of at most {MAX_NOTE} printable characters.")
     template = ApiKey("", team, scopes, dict(defaults), note, generation=find_team(registry, team).generation)
     key, secret = _issue(template, now, ends, max_days)
+    key = _with_budget(key, budget)
     details = [f"scopes: {', '.join(sorted(scopes))}", _ending(key), *map(": ".join, defaults.items())]
+    details += [f"budget: {as_text(budget)}"] if key.budget else []
     details += [f"note: {note}"] if note else []
     registry.transact([_put(key), history.entry(by, team, "create key", "; ".join(details), key.id)])
     return key, secret
@@ -167,6 +179,13 @@ def expire_key(
     return key
 
 
+def set_budget(registry: Table, name: str, usd: float | None, *, by: str = UNKNOWN_AUTHOR) -> ApiKey:
+    old = _unrevoked(registry, name)
+    key, detail = _with_budget(old, usd), f"budget: {as_text(old.budget and old.budget.usd)} -> {as_text(usd)}"
+    _change(registry, old, key, history.entry(by, key.team, "change key", detail, key.id))
+    return key
+
+
 def revoke_key(registry: Table, name: str, *, by: str = UNKNOWN_AUTHOR) -> ApiKey:
     old = find_key(registry, name)
     key = replace(old, revoked=True)
@@ -187,6 +206,7 @@ def read_key(digest: str, item: Item) -> ApiKey:
         bool(item["revoked"]),
         _read_lifetime(item),
         item.get("generation", 0),
+        KeyBudget(item["budget_micro_usd"] / 1e6, item["budget_id"]) if "budget_id" in item else None,
     )
 
 
@@ -195,6 +215,11 @@ def _read_lifetime(item: Item) -> int | None:
     if "lifetime" in item:
         return int(item["lifetime"]) or None
     return max(int(item["ends"] - item["created"]), 1) if "ends" in item else None
+
+
+def _with_budget(key: ApiKey, usd: float | None) -> ApiKey:
+    check_budget(usd)
+    return replace(key, budget=None if usd is None else KeyBudget(usd, (key.budget or key).id))
 
 
 def _issue(template: ApiKey, now: float, ends: int | None, max_days: int | None) -> tuple[ApiKey, str]:
@@ -227,7 +252,8 @@ def _unrevoked(registry: Table, name: str) -> ApiKey:
 
 def _change(registry: Table, old: ApiKey, changed: ApiKey, *more: Put) -> None:
     """Conditional, so that it cannot undo a revocation that landed in between."""
-    put = replace(_put(changed), expect={"revoked": 0, "ends": old.ends})
+    stored = _put(old).item
+    put = replace(_put(changed), expect={name: stored.get(name) for name in ("revoked", "ends", "budget_micro_usd")})
     if not registry.transact([put, *more]):
         raise Conflict(f"Someone else has just changed the key {old.id}. Look at it and try again.")
 
@@ -244,4 +270,6 @@ def _put(key: ApiKey) -> Put:
         "lifetime": key.lifetime or 0,
         "generation": key.generation,
     }
+    if key.budget:
+        item |= {"budget_micro_usd": round(key.budget.usd * 1e6), "budget_id": key.budget.id}
     return Put(item_key(key.digest), item if key.ends is None else item | {"ends": key.ends})

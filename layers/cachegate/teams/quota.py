@@ -1,193 +1,225 @@
-"""A team's allowed models, request rate and monthly budget.
+"""What a team and its keys may use: models, a monthly budget, a rate, and a number of calls at once.
 
-An instance knows its own calls exactly, and learns of the others' from sharded counters that it reads in the
-background. Its sum is never too high, so a limit may be overshot but no call is refused early.
+Before it goes, a call reserves its estimated cost, one request of the rate, and one place among the calls under way.
+When it ends, its real cost takes the estimate's place. `shared_limit` explains how instances agree.
 """
 
-import math
 import random
 import threading
 import time
-from collections.abc import Sequence
+from collections import defaultdict
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from datetime import UTC, datetime
 from functools import partial
+from weakref import WeakSet
 
 from cachegate import logs
-from cachegate.background import Refresh
+from cachegate.background import CachedRead, Freshness
 from cachegate.errors import Forbidden, OverBudget, RateLimited
-from cachegate.storage.table import Add, Clock, Item, Key, Table, TableError, Write
+from cachegate.storage.table import Add, Clock, Key, Table
+from cachegate.teams import shared_limit
 from cachegate.teams.authenticator import Caller
-from cachegate.teams.directory import FORMAT, read_all
+from cachegate.teams.directory import read_all
+from cachegate.teams.keys import KeyBudget
+from cachegate.teams.shared_limit import SPENT, Lifetime, LimitTable, Reservation, SharedLimit
 
 SHARDS = 8
-SYNC_SECONDS = 1
-FIRST_WAIT_SECONDS = 0.08
+"""Of a team's spending. Under a budget it goes to the first, with the reservations, and otherwise to the others."""
 WARN_AT = 0.8
 NANO = 10**9
+UNDER_WAY = Lifetime(seconds=75, step=15, least=30)
+RENEW_SECONDS = 10
 
-_LIFETIMES = {"rate": 300, "spend": 62 * 86400}
-
-
-@dataclass(slots=True)
-class _Counter:
-    """One team's requests in one minute, or its spending in one month."""
-
-    kind: str
-    team: str
-    period: str
-    own: int = 0
-    reported: int = 0
-    others: int = 0
-
-    @property
-    def total(self) -> int:
-        return self.own + self.others
-
-    def key(self, shard: int) -> Key:
-        return Key(f"{self.kind}#{self.team}#{self.period}#{shard}")
-
-    def report(self, now: float) -> list[Write]:
-        count, self.reported = self.own - self.reported, self.own
-        if not count:
-            return []
-        return [Add(self.key(random.randrange(SHARDS)), {"n": count}, {"v": FORMAT}, int(now) + _LIFETIMES[self.kind])]
-
-    def merge(self, found: dict[Key, Item | None]) -> None:
-        # Counters only grow, so a read that was late or partial never lowers what is known.
-        shared = sum(item["n"] for shard in range(SHARDS) if (item := found.get(self.key(shard))))
-        self.others = max(self.others, shared - self.reported)
+_A_MINUTE = Lifetime(seconds=60, step=1, least=60)
+_OTHER_SHARDS = Freshness(refresh_after=30, stale_after=60)
+_KEYS = "(keys)"
+"""Stands in a team's place in the items of keys' spending."""
+_BUDGET_RETRY_SECONDS = 5
+_OR_RAISE = "or ask the gateway's operator to raise it."
 
 
-@dataclass(slots=True)
-class _TeamCounters:
-    team: str
-    by_kind: dict[str, _Counter] = field(default_factory=dict)
-    first: Refresh | None = None
-    latest: Refresh | None = None
-    warned: tuple[str, float | None] | None = None
-    """The month and the budget that this instance has logged a warning for."""
+@dataclass(eq=False)
+class Admission:
+    """What a call has reserved. It is renewed for as long as the call keeps this object and is not charged."""
 
-    def at(self, now: float) -> tuple[_Counter, _Counter]:
-        """The counters for this minute's requests and this month's spending."""
-        minute = time.strftime("%Y-%m-%dT%H:%M", time.gmtime(now))
-        for kind, period in (("rate", minute), ("spend", minute[:7])):
-            if kind not in self.by_kind or self.by_kind[kind].period != period:
-                self.by_kind[kind] = _Counter(kind, self.team, period)
-        return self.by_kind["rate"], self.by_kind["spend"]
+    budgets: list[Reservation] = field(default_factory=list)
+    places: list[Reservation] = field(default_factory=list)
+    warning: str | None = None
+    """For a header, once most of a budget is spent."""
 
 
 class Quota:
     def __init__(self, activity: Table, clock: Clock = time.time) -> None:
-        self._activity = activity
-        self._clock = clock
+        self._activity, self._clock, self._table = activity, clock, LimitTable(activity, clock)
+        self._shard = random.randrange(1, SHARDS)
         self._lock = threading.Lock()
-        self._teams: dict[str, _TeamCounters] = {}
+        self._limits: dict[Key, SharedLimit] = {}
+        self._other_shards: dict[Key, CachedRead[int]] = {}
+        self._warned: set[tuple[Key, float]] = set()
+        self._under_way: WeakSet[Admission] = WeakSet()
+        self._is_renewing = False
 
-    def admit(self, caller: Caller, model_ids: Sequence[str]) -> str | None:
-        """Count the call or refuse it. `model_ids` is the id as called, then what it resolves to, or empty.
+    def admit(self, caller: Caller, estimate_usd: Callable[[], float] | None = None) -> Admission | None:
+        """Admits a call or refuses it. For a caller without limits, it does nothing.
 
-        Returns a warning for a header once most of the budget is spent.
+        A call with an estimate must be charged when it ends. One without runs no model, and counts only in the rate.
         """
-        check_model(caller, model_ids)
         limits = caller.limits
-        if limits.requests_per_minute is None and limits.monthly_budget_usd is None:
+        has_budget = limits.monthly_budget_usd is not None or caller.key_budget is not None
+        if not (has_budget or limits.requests_per_minute or limits.concurrency):
             return None
-        # Without this wait, each new instance would serve one call to a team that has spent its budget.
+        admission, requests = Admission(), []
+        try:
+            if has_budget:
+                self._reserve_budgets(admission, caller, max(1, round(estimate_usd() * NANO)) if estimate_usd else 0)
+            if limits.requests_per_minute:
+                requests.append(self._reserve_request(caller, limits.requests_per_minute))
+            if limits.concurrency and estimate_usd:
+                admission.places.append(self._reserve_place(caller, limits.concurrency))
+        except Exception:
+            for reservation in (*admission.budgets, *requests):
+                reservation.of.cancel(reservation)
+            raise
         with self._lock:
-            counters = self._counters(caller.team)
-            first = counters.first = counters.first or self._start_sync(counters, self._clock())
-        first.wait(FIRST_WAIT_SECONDS)
-        with self._lock:
-            now = self._clock()
-            rate, spend = counters.at(now)
-            try:
-                warning = _check_budget(caller, spend.total, now)
-                if warning and counters.warned != (budget := (spend.period, limits.monthly_budget_usd)):
-                    counters.warned = budget  # Few callers look at a reply's headers, so the operator is told too.
-                    logs.warning("A team has spent most of its budget", team=caller.team, detail=warning)
-                if limits.requests_per_minute is not None:
-                    _check_rate(caller.team, limits.requests_per_minute, rate.total, now)
-                    rate.own += 1
-                return warning
-            finally:
-                latest = counters.latest or first
-                # The first read came before the first call was counted, and on Lambda the next may be minutes away.
-                unreported = counters.latest is None and rate.own > rate.reported
-                if (unreported or abs(now - latest.began) >= SYNC_SECONDS) and not latest.is_running(now):
-                    counters.latest = self._start_sync(counters, now)
+            self._under_way.add(admission)
+            if not self._is_renewing:
+                self._is_renewing = True
+                threading.Thread(target=self._keep_renewing, name="renew", daemon=True).start()
+        return admission
 
-    def confirm(self, caller: Caller) -> None:
-        """Refuse an admitted call after all, by what has been learned while it was planned. Waits for nothing.
+    def refuse_if_spent(self, caller: Caller) -> None:
+        """Counts nothing."""
+        self._reserve_budgets(Admission(), caller, 0)
 
-        A Lambda instance reads only during a call, so `admit` goes by what was true when its previous call began.
+    def charge(
+        self, caller: Caller, cost_usd: float | None, began: float, admission: Admission | None = None
+    ) -> list[Add]:
+        """The writes that end a call's reservations, and add its cost to the month in which it `began`.
+
+        A team's spending is counted with or without a budget, so that one set in mid-month starts from the true figure.
         """
-        limits = caller.limits
-        if limits.requests_per_minute is None and limits.monthly_budget_usd is None:
-            return
-        with self._lock:
-            now = self._clock()
-            rate, spend = self._counters(caller.team).at(now)
-            _check_budget(caller, spend.total, now)
-            if limits.requests_per_minute is not None:
-                _check_rate(caller.team, limits.requests_per_minute, rate.others, now)
+        cost, writes = max(0, round((cost_usd or 0) * NANO)), []
+        if admission:
+            writes += [add for each in admission.budgets for add in each.of.settle(each, cost)]
+            writes += [add for each in admission.places for add in each.of.settle(each)]
+        if cost and (admission is None or caller.limits.monthly_budget_usd is None):
+            writes.append(shared_limit.spending(_spend_key(caller.usage_name, began, self._shard), cost, began))
+        return writes
 
-    def charge(self, caller: Caller, cost_usd: float | None, began: float | None = None) -> list[Write]:
-        """Spending is counted with or without a budget, so that one set in mid-month starts from the true figure.
-
-        It goes to the month in which the call `began`, as the call's totals do.
-        """
+    def renew(self) -> None:
+        """Keeps the reservations of the calls under way from expiring."""
+        by_limit = defaultdict(list)
         with self._lock:
-            now = self._clock()
-            rate, spend = self._counters(caller.team).at(now)
-            if began is not None and (then := _TeamCounters(caller.team).at(began)[1]).period != spend.period:
-                spend = then
-            spend.own += max(0, round((cost_usd or 0) * NANO))
-            return rate.report(now) + spend.report(now)
+            for admission in self._under_way:
+                for reservation in (*admission.budgets, *admission.places):
+                    by_limit[reservation.of].append(reservation)
+        for limit, reservations in by_limit.items():
+            limit.renew(reservations)
 
     def budget_used_percent(self, caller: Caller) -> float | None:
         """As far as this instance knows, or None for a team with no budget. Calls are refused from 100."""
         if (budget := caller.limits.monthly_budget_usd) is None:
             return None
-        with self._lock:
-            _, spend = self._counters(caller.team).at(self._clock())
-        limit = round(budget * NANO)
+        key = _spend_key(caller.usage_name, self._clock(), 0)
+        others, limit = self._other_shards.get(key), round(budget * NANO)
+        spent = self._limit(key).spent + (others.value if others else 0)
         # Rounded down, so that an alarm does not fire before its threshold is reached.
-        return 10_000 * spend.total // limit / 100 if limit else 100.0
+        return 10_000 * spent // limit / 100 if limit else 100.0
 
-    def _counters(self, team: str) -> _TeamCounters:
-        return self._teams.setdefault(team, _TeamCounters(team))
+    def _reserve_budgets(self, admission: Admission, caller: Caller, estimate: int) -> None:
+        now, name = self._clock(), caller.usage_name
+        if (budget := caller.key_budget) is not None:
+            key = _spend_key(_KEYS, now, budget.id)
+            self._reserve_budget(admission, f"key {caller.key_id}", key, budget.usd, 0, estimate)
+        if (usd := caller.limits.monthly_budget_usd) is not None:
+            if (key := _spend_key(name, now, 0)) not in self._other_shards:
+                read = partial(_spent, self._activity, name, now, range(1, SHARDS))
+                failure = "A team's spending could not be read"
+                self._other_shards.setdefault(key, CachedRead(read, self._clock, _OTHER_SHARDS, failure, default=0))
+            elsewhere = self._other_shards[key].get(shared_limit.WAIT_SECONDS)
+            warning = self._reserve_budget(admission, f"team {caller.team}", key, usd, elsewhere, estimate)
+            if warning and (key, usd) not in self._warned:
+                self._warned.add((key, usd))  # Few callers look at a reply's headers, so the operator is told too.
+                logs.warning("A team has spent most of its budget", team=caller.team, detail=warning)
 
-    def _start_sync(self, counters: _TeamCounters, now: float) -> Refresh:
-        return Refresh(partial(self._sync, counters), now, "A team's counters could not be read or written")
+    def _reserve_budget(
+        self, admission: Admission, whose: str, key: Key, usd: float, elsewhere: int, estimate: int
+    ) -> str | None:
+        """`elsewhere` is what was spent on other items than `key`. Returns any warning."""
+        limit, budget = self._limit(key), round(usd * NANO)
+        is_all_reserved = False
+        if not estimate:
+            limit.catch_up()
+        elif reservation := limit.reserve(budget - elsewhere, estimate):
+            admission.budgets.append(reservation)
+        else:
+            is_all_reserved = True
+        spent = limit.spent + elsewhere
+        if spent < round(WARN_AT * budget) and not is_all_reserved:
+            return None
+        state = f"The {whose} has spent {_dollars(spent / NANO)} of its monthly budget of {_dollars(usd)}."
+        if spent >= budget:
+            today = datetime.fromtimestamp(self._clock(), UTC)
+            renewal = f"{today.year + today.month // 12}-{today.month % 12 + 1:02}-01"
+            raise OverBudget(f"{state} Ask the gateway's operator to raise it, or wait until {renewal} (UTC).")
+        if is_all_reserved:
+            raise RateLimited(
+                f"{state} The rest is reserved for calls under way, each at the most that it may cost. "
+                f"Try again in {_BUDGET_RETRY_SECONDS} s, {_OR_RAISE}",
+                _BUDGET_RETRY_SECONDS,
+            )
+        admission.warning = f"{state} Calls will be refused once it is all spent."
+        return admission.warning
 
-    def _sync(self, counters: _TeamCounters) -> None:
-        with self._lock:
-            rate, spend = counters.at(self._clock())
-        found = self._activity.get([counter.key(shard) for counter in (rate, spend) for shard in range(SHARDS)])
-        with self._lock:
-            rate.merge(found)
-            spend.merge(found)
-            # Reported now, because a long stream is not charged until its minute is over.
-            writes = rate.report(self._clock())
-        try:
-            if writes:
-                self._activity.write(writes)
-        except TableError as error:
-            with self._lock:  # So it is reported again, with the next charge or read.
-                rate.reported -= sum(add.counts["n"] for add in error.unapplied)
-            raise
+    def _reserve_request(self, caller: Caller, rate: int) -> Reservation:
+        limit = self._limit(Key(f"rate#{caller.namespace}"), _A_MINUTE)
+        if reservation := limit.reserve(rate, 1):
+            return reservation
+        raise _reached(caller, f"{rate:,} requests a minute", limit.seconds_until_next_expiry())
+
+    def _reserve_place(self, caller: Caller, concurrency: int) -> Reservation:
+        if reservation := self._limit(Key(f"concurrency#{caller.namespace}")).reserve(concurrency, 1):
+            return reservation
+        raise _reached(caller, f"{concurrency:,} calls at once", 1)
+
+    def _limit(self, key: Key, lifetime: Lifetime = UNDER_WAY) -> SharedLimit:
+        if key not in self._limits:
+            self._limits.setdefault(key, SharedLimit(self._table, key, lifetime, self._clock))
+        return self._limits[key]
+
+    def _keep_renewing(self) -> None:
+        """It has work only while a call is under way, and then Lambda does not freeze the instance."""
+        while True:
+            time.sleep(RENEW_SECONDS)
+            self.renew()
+            with self._lock:
+                if not self._under_way:
+                    self._is_renewing = False
+                    return
 
 
-def spent_usd(activity: Table, team: str, now: float) -> float:
-    """What counts against this month's budget."""
-    _, spend = _TeamCounters(team).at(now)
-    items = read_all(activity, [spend.key(shard) for shard in range(SHARDS)])
-    return sum(int(item["n"]) for item in items if item) / NANO
+def spent_usd(activity: Table, usage_name: str, now: float) -> float:
+    """What counts against the team's budget this month."""
+    return _spent(activity, usage_name, now, range(SHARDS)) / NANO
+
+
+def key_spent_usd(activity: Table, budget: KeyBudget, now: float) -> float:
+    return _spent(activity, _KEYS, now, [budget.id]) / NANO
+
+
+def _spent(activity: Table, usage_name: str, now: float, parts: Sequence[int | str]) -> int:
+    items = read_all(activity, [_spend_key(usage_name, now, part) for part in parts])
+    return sum(int(item[SPENT]) for item in items if item)
+
+
+def _spend_key(usage_name: str, now: float, part: int | str) -> Key:
+    return Key(f"spend#{usage_name}#{time.strftime('%Y-%m', time.gmtime(now))}#{part}")
 
 
 def check_model(caller: Caller, model_ids: Sequence[str]) -> None:
-    if model_ids and not caller.may_call(model_ids):
+    """`model_ids` is the id as it was called, and then what that resolves to."""
+    if not caller.may_call(model_ids):
         allowed = caller.limits.models
         raise Forbidden(
             f"The team {caller.team} may not call {model_ids[0][:200]!a}. Use one of {', '.join(allowed)}, "
@@ -195,28 +227,10 @@ def check_model(caller: Caller, model_ids: Sequence[str]) -> None:
         )
 
 
-def _check_rate(team: str, limit: int, count: int, now: float) -> None:
-    if count >= limit:
-        wait = math.ceil(60 - now % 60)
-        raise RateLimited(
-            f"The team {team} has reached its limit of {limit:,} requests a minute. Try again in {wait} s, "
-            "or ask the gateway's operator to raise it.",
-            wait,
-        )
-
-
-def _check_budget(caller: Caller, spent_nano: int, now: float) -> str | None:
-    budget = caller.limits.monthly_budget_usd
-    if budget is None or spent_nano < round(WARN_AT * budget * NANO):
-        return None
-    state = (
-        f"The team {caller.team} has spent {_dollars(spent_nano / NANO)} of its monthly budget of {_dollars(budget)}."
+def _reached(caller: Caller, limit: str, wait: int) -> RateLimited:
+    return RateLimited(
+        f"The team {caller.team} has reached its limit of {limit}. Try again in {wait} s, {_OR_RAISE}", wait
     )
-    if spent_nano < round(budget * NANO):
-        return f"{state} Calls will be refused once it is all spent."
-    today = datetime.fromtimestamp(now, UTC)
-    renewal = f"{today.year + today.month // 12}-{today.month % 12 + 1:02}-01"
-    raise OverBudget(f"{state} Ask the gateway's operator to raise it, or wait until {renewal} (UTC).")
 
 
 def _dollars(amount: float) -> str:

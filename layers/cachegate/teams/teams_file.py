@@ -54,6 +54,7 @@ class _IdentityTable(msgspec.Struct, forbid_unknown_fields=True):
 class _TeamTable(msgspec.Struct, forbid_unknown_fields=True):
     budget: float | None = None
     rate: int | None = None
+    concurrency: int | None = None
     models: tuple[str, ...] = ("any",)
     holdout: int = 0
     role: str | None = None
@@ -119,6 +120,7 @@ def _spec(name: str, table: _TeamTable, loopback: bool) -> TeamSpec:
     settings = {
         "models": allowed_models(table.models),
         "requests_per_minute": table.rate,
+        "concurrency": table.concurrency,
         "monthly_budget_usd": table.budget,
         "holdout": table.holdout,
         "role": table.role,

@@ -1,0 +1,222 @@
+"""A limit that all instances keep together, on one item. Budgets, rates and concurrency all work this way.
+
+The item has a counter for what is spent, and one for each time at which some reservations expire. So what a dead or
+frozen instance had reserved stops counting by itself. A call adds its amount and gets the item back in one atomic step.
+It may go if what was there before it is under the limit, and otherwise takes its amount off again.
+
+Far from the limit, an instance also reserves a share, from which its next calls take with no request. Shares can only
+come out of the first half of what is unspent, so near the end every call asks the table.
+
+While the table does not answer, an instance goes by the item as it last saw it, with its own calls added.
+"""
+
+import math
+import threading
+import time
+from collections import Counter
+from collections.abc import Callable, Iterable, Mapping
+from dataclasses import dataclass
+from functools import partial
+from typing import NamedTuple
+
+from cachegate import background, logs
+from cachegate.storage.table import Add, Clock, Item, Key, Table
+from cachegate.teams.directory import FORMAT, read_all
+
+SPENT = "n"
+WAIT_SECONDS = 3.0
+
+_SHARE_OF_SPARE = 32
+"""One share is at most a 32nd of what is left for shares."""
+_PAUSE_FACTOR = 5
+_ITEM_SECONDS = 62 * 86400
+
+
+class Lifetime(NamedTuple):
+    """Of a reservation, in seconds. It is rounded up to a `step`, which keeps the item's counters few."""
+
+    seconds: int
+    step: int
+    least: int
+    """With less than this left, a share is no longer used, and a call's reservation is renewed."""
+
+    def end(self, now: float) -> int:
+        return math.ceil((now + self.seconds) / self.step) * self.step
+
+
+@dataclass(eq=False, slots=True)
+class Reservation:
+    of: "SharedLimit"
+    amount: int
+    ends: int
+    stored: bool = True
+    """False if only this instance knows of it, because the table did not answer."""
+
+
+class LimitTable:
+    """Waits only so long for the table. After a failure, it leaves the table alone for five times what that took."""
+
+    def __init__(self, table: Table, clock: Clock) -> None:
+        self._table, self._clock = table, clock
+        self._paused_until = 0.0
+
+    def get(self, key: Key) -> Item | None:
+        return self._ask(lambda: read_all(self._table, [key])[0] or {})
+
+    def add(self, add: Add, remove: Iterable[str] = ()) -> Item | None:
+        return self._ask(partial(self._table.add, add, list(remove)))
+
+    def _ask(self, request: Callable[[], Item]) -> Item | None:
+        """None if there was no answer."""
+        if self._clock() < self._paused_until:
+            return None
+        began = time.monotonic()
+        try:
+            return background.start(request).result(WAIT_SECONDS)
+        except Exception as error:
+            logs.failure("A limit could not be shared with the other instances", error)
+            self._paused_until = self._clock() + _PAUSE_FACTOR * (time.monotonic() - began)
+            return None
+
+
+class SharedLimit:
+    """This instance's part in one limit. Safe to share between threads."""
+
+    def __init__(self, table: LimitTable, key: Key, lifetime: Lifetime, clock: Clock) -> None:
+        self._table, self._key, self._lifetime, self._clock = table, key, lifetime, clock
+        self._lock = threading.Lock()
+        self._turn = threading.Lock()
+        """Calls ask the table in turn, so that one answer can refuse a whole burst."""
+        self.spent = 0
+        self._reserved: Counter[int] = Counter()
+        """By when it expires: as the table last said, with this instance's changes since."""
+        self._asked_at = -math.inf
+        self._limit = 0
+        self._share = Reservation(self, 0, 0)
+        self._demand = 0
+        """What this instance's calls have reserved since it last added to the item. It sizes the next share."""
+
+    def reserve(self, limit: int, amount: int) -> Reservation | None:
+        """None if the limit is reached. The amount need not fit, so a budget can be passed by one call's cost."""
+        if self.spent >= limit:
+            return None
+        if reservation := self._take_from_share(limit, amount):
+            return reservation
+        arrived, has_turn = time.monotonic(), self._turn.acquire(timeout=WAIT_SECONDS)
+        try:
+            if self._is_full(limit) and self._asked_at < arrived:
+                self._learn(partial(self._table.get, self._key))
+            if self._is_full(limit):
+                return None
+            return self._take_from_share(limit, amount) or self._take_from_table(limit, amount)
+        finally:
+            if has_turn:
+                self._turn.release()
+
+    def catch_up(self) -> None:
+        """Reads what is spent, unless a share shows that the limit is far off."""
+        if not self._lasts(self._share, self._clock()):
+            self._learn(partial(self._table.get, self._key))
+
+    def settle(self, reservation: Reservation, cost: int = 0) -> list[Add]:
+        """Ends a reservation, and returns the write that says so. What it did not spend may stay as a share."""
+        with self._lock:
+            now, share, ends = self._clock(), self._share, reservation.ends
+            freed, reservation.amount = reservation.amount, 0
+            if reservation.stored and ends == share.ends:
+                kept = max(0, min(share.amount + freed - cost, self._largest_share(now)))
+                freed, share.amount = share.amount + freed - kept, kept
+            self.spent += cost
+            self._reserved[ends] -= freed
+            change = {ends: -freed} if freed and reservation.stored and ends > now else {}
+        return [self._add(change, cost)] if change or cost else []
+
+    def cancel(self, reservation: Reservation) -> None:
+        """For a call that does not go after all."""
+        for add in self.settle(reservation):
+            self._table.add(add)
+
+    def renew(self, reservations: Iterable[Reservation]) -> None:
+        """Extends those that would soon expire, and stores those that the table has missed."""
+        change: Counter[int] = Counter()
+        with self._lock:
+            end = self._lifetime.end(now := self._clock())
+            due = [each for each in reservations if each.amount and not (each.stored and self._lasts(each, now))]
+            for each in due:
+                self._reserved[each.ends] -= each.amount
+                self._reserved[end] += each.amount
+                if each.stored and each.ends > now:
+                    change[each.ends] -= each.amount
+                change[end] += each.amount
+                each.ends, each.stored = end, True
+        if due and self._table.add(self._add(change)) is None:
+            for each in due:
+                each.stored = False
+
+    def seconds_until_next_expiry(self) -> int:
+        with self._lock:
+            now = self._clock()
+            return math.ceil(min((ends - now for ends in +self._reserved if ends > now), default=1))
+
+    def _take_from_share(self, limit: int, amount: int) -> Reservation | None:
+        with self._lock:
+            share = self._share
+            if limit != self._limit or amount > share.amount or not self._lasts(share, self._clock()):
+                return None
+            share.amount -= amount
+            self._demand += amount
+            return Reservation(self, amount, share.ends)
+
+    def _take_from_table(self, limit: int, amount: int) -> Reservation | None:
+        with self._lock:
+            now, old = self._clock(), self._share
+            self._limit, self._share, end = limit, Reservation(self, 0, 0), self._lifetime.end(now)
+            # A share grows with use, so an instance that is called now and then takes none.
+            is_busy = self._lasts(old, now - self._lifetime.step)
+            share = max(0, min(2 * self._demand, self._largest_share(now))) if is_busy else 0
+            self._demand = amount
+            change = Counter({end: amount + share})
+            change.subtract({old.ends: old.amount} if old.ends > now else {})
+            self._reserved.update(change)
+            expired = [ends for ends in self._reserved if ends <= now]
+            for ends in expired:
+                del self._reserved[ends]
+        stored = self._learn(partial(self._table.add, self._add(change), map(str, expired)))
+        reservation, extra = Reservation(self, amount, end, stored), Reservation(self, share, end, stored)
+        with self._lock:
+            admitted = self._used(now) - amount - share < limit
+            if admitted and stored and self._largest_share(now) >= 0:
+                self._share = extra
+                return reservation
+        self.cancel(extra if admitted else Reservation(self, amount + share, end, stored))
+        return reservation if admitted else None
+
+    def _learn(self, request: Callable[[], Item | None]) -> bool:
+        """Whether the table answered."""
+        began = time.monotonic()
+        if (item := request()) is None:
+            return False
+        with self._lock:
+            self._asked_at, self.spent = began, max(self.spent, item.get(SPENT, 0))
+            self._reserved = Counter({int(name): amount for name, amount in item.items() if name.isdecimal()})
+        return True
+
+    def _is_full(self, limit: int) -> bool:
+        with self._lock:
+            return not self._share.amount and self._used(self._clock()) >= limit
+
+    def _used(self, now: float) -> int:
+        return self.spent + sum(amount for ends, amount in self._reserved.items() if ends > now and amount > 0)
+
+    def _largest_share(self, now: float) -> int:
+        return ((self._limit + self.spent) // 2 - self._used(now)) // _SHARE_OF_SPARE
+
+    def _lasts(self, reservation: Reservation, now: float) -> bool:
+        return reservation.ends - now >= self._lifetime.least
+
+    def _add(self, change: Mapping[int, int], cost: int = 0) -> Add:
+        return spending(self._key, cost, self._clock(), {str(ends): amount for ends, amount in change.items()})
+
+
+def spending(key: Key, cost: int, now: float, reserved: Mapping[str, int] = {}) -> Add:
+    return Add(key, {SPENT: cost, **reserved}, {"v": FORMAT}, int(now) + _ITEM_SECONDS)
