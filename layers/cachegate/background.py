@@ -131,30 +131,3 @@ class CachedRead(Generic[T]):
             logs.failure(self._failure, error, **({"detail": str(error)} if isinstance(error, ReadFailed) else {}))
             return False
         return True
-
-
-class Refresh:
-    """Brings something cached up to date, for calls that wait briefly for it or not at all.
-
-    It starts at once. `now` is by the caller's clock, and `failure` is the line to log if the work raises.
-    """
-
-    def __init__(self, work: Callable[[], object], now: float, failure: str) -> None:
-        def run() -> None:
-            try:
-                work()
-            except Exception as error:
-                logs.failure(failure, error)
-
-        self.began = now
-        self._launched = time.monotonic()
-        self._future = start(run)
-
-    def is_running(self, now: float) -> bool:
-        """False for one so old that it was probably frozen, so that another may take its place."""
-        return not self._future.done() and abs(now - self.began) < ABANDON_AFTER_SECONDS
-
-    def wait(self, seconds: float) -> None:
-        """Until `seconds` after it started, so that later calls do not each wait for a table that hangs."""
-        if (left := self._launched + seconds - time.monotonic()) > 0:
-            wait([self._future], left)
