@@ -18,7 +18,18 @@ from tests.support.gateway import KEY, in_front_of, running, serving
 from tests.support.tables import Watched, moto_server
 from tests.support.terminal import Terminal
 
-CHECKS = ["key", "errors", "cache write", "cache read", "streaming", "memory", "split", "chat tools", "metrics"]
+CHECKS = [
+    "key",
+    "errors",
+    "cache write",
+    "cache read",
+    "streaming",
+    "memory",
+    "split",
+    "chat tools",
+    "reasoning",
+    "metrics",
+]
 
 
 @pytest.fixture
@@ -70,8 +81,8 @@ def test_a_local_server_passes_in_the_shell_that_it_sets_up(tmp_path):
         (bundle,) = {line.partition("=")[2] for line in server.output.read_text().splitlines() if "CA_BUNDLE" in line}
         output = Terminal(server.url, KEY, AWS_CA_BUNDLE=bundle, AWS_BEARER_TOKEN_BEDROCK="another")("doctor")
     first, *lines, last = output.splitlines()
-    assert first.startswith("Up to 9 calls to global.anthropic.claude-haiku-5-5")
-    assert [" ok " in f" {line[5:]}" for line in lines] == [True] * 8 + [False]
+    assert first.startswith("Up to 10 calls to global.anthropic.claude-haiku-5-5")
+    assert [" ok " in f" {line[5:]}" for line in lines] == [True] * 9 + [False]
     assert all(name in line for name, line in zip(CHECKS, lines, strict=True))
     assert "Give --env NAME" in lines[-1]
     assert last.startswith("Spent: $0.000")
@@ -139,7 +150,7 @@ def test_a_model_without_points_is_refused_before_anything_is_spent():
 
 def test_a_wrong_key_stops_the_rest(gateway):
     report = doctor(gateway.url, key="wrong", exit_code=1)
-    assert [check["status"] for check in report["checks"]] == ["failed"] + ["skipped"] * 8
+    assert [check["status"] for check in report["checks"]] == ["failed"] + ["skipped"] * 9
     assert "cachegate keys create" in report["key"]["fix"]
     assert gateway.bedrock.totals.calls == 0
 

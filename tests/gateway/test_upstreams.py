@@ -207,7 +207,7 @@ def test_counting_tokens_keeps_to_the_geography(three):
     [([429, 403, 200], 200), ([429, 503, 404], 429), ([403], 403), ([429, 400], 400), ([504], 504)],
 )
 def test_a_look_up_moves_on_as_a_model_call_does(three, statuses, expected):
-    replies = [SimpleNamespace(status=status, headers={}, read=bytes) for status in statuses]
+    replies = [SimpleNamespace(status=status, headers={}, read=bytes, unknown_attempts=0) for status in statuses]
     try:
         outcome = failover.look_up(three.services.upstreams.shared, lambda _: replies.pop(0))
     except CallError as error:

@@ -2,9 +2,8 @@ import threading
 from types import SimpleNamespace
 
 import pytest
-from starlette.testclient import TestClient
 
-from cachegate.gateway.app import build
+from cachegate.local.server import Server
 from cachegate.storage import background_table
 from cachegate.storage.background_table import BackgroundTable, TimeBudget
 from cachegate.storage.table import Add, Key, Put, TableError
@@ -74,6 +73,6 @@ def test_counts_that_await_a_retry_are_sent_when_lambda_ends_the_instance(gatewa
     with monkeypatch.context() as patch:
         patch.setattr(activity.table, "write", throttle)
         activity.write([CHARGE])
-    with TestClient(build(gateway.services)):
+    with Server(gateway.services).in_background():
         assert activity.table.get([CHARGE.key]) == {CHARGE.key: None}
     assert activity.table.get([CHARGE.key]) == {CHARGE.key: {"n": 1}}

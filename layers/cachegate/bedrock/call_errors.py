@@ -77,6 +77,10 @@ class CallError(Exception):
         failure._read(payload)
         return failure
 
+    @classmethod
+    def of_broken_stream(cls) -> Self:
+        return cls.of_status(503, "Bedrock's stream broke off before its end.")
+
     def _read(self, body: bytes) -> None:
         with suppress(errors.Invalid):
             if isinstance(fields := loads(body), dict):

@@ -17,9 +17,8 @@ from cachegate.aws import AwsEndpoint, AwsReply, ConnectFailed
 from cachegate.bedrock import events, frames
 from cachegate.bedrock.call_errors import CallError, NotSent
 from cachegate.bedrock.frames import Frame
+from cachegate.hosts import LAMBDA
 
-SILENCE_SECONDS = 285.0
-"""API Gateway drops a call after five silent minutes, and an error of ours is clearer than its."""
 CONNECT_SECONDS = 5
 IDLE_SECONDS = 240
 """NAT gateways and VPC endpoints forget a connection after 350 idle seconds, and tell neither end."""
@@ -98,7 +97,7 @@ class BedrockResponse:
 
 
 class BedrockClient:
-    def __init__(self, endpoints: Endpoints, credentials: Credentials, silence: float = SILENCE_SECONDS) -> None:
+    def __init__(self, endpoints: Endpoints, credentials: Credentials, silence: float = LAMBDA.silence_seconds) -> None:
         self.region, self.silence, self._endpoints = endpoints.region, silence, endpoints
         self._runtime, self._control = (
             AwsEndpoint("bedrock", url, endpoints.region, credentials, endpoints.ca_bundle, IDLE_SECONDS)

@@ -2,7 +2,7 @@
 
 import threading
 import time
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 from functools import partial
 from typing import Any, Self
@@ -102,6 +102,11 @@ class Upstreams:
         modes = first.retention_mode(), other.retention_mode()
         return retention.allows(*modes, self._max_retention, model_is_retained=is_retained(model))
 
+    def in_turn(self, upstreams: Sequence[Upstream], model: Model) -> Iterator[Upstream]:
+        """Those of `for_model` that may take over from the first, each checked only when its turn comes."""
+        allowed = self.for_model(upstreams, model)
+        return (one for one in allowed if self.may_take_over(allowed[0], one, model))
+
     def _in_every_region(self, team: str, role: str) -> list[Upstream]:
         clients = {one.region: one.client for one in self.shared}
         return self._named([(client, role) for client in clients.values()], team)
@@ -113,8 +118,8 @@ class Upstreams:
             if role and self._roles:
                 account = _place(role)[1]
                 name, client = f"{name}/{account}", client.signing_with(self._roles.credentials(role, team))
-            if name in named:  # Two emulators, say.
-                name = f"{name}/{number}"
+            if name in named:  # Two emulators, say, which stand for two accounts.
+                name, account = f"{name}/{number}", account or str(number)
             named[name] = Upstream(name, client, account, "" if name == self._gateway_region else name)
         return list(named.values())
 

@@ -13,6 +13,7 @@ from botocore.exceptions import BotoCoreError, ClientError
 from cachegate.bedrock.upstreams import MAX_UPSTREAMS
 from cachegate.cli.client import Client, CommandError
 from cachegate.cli.doctor_client import LONG_REPLY_TOKENS, SHORT_REPLY_TOKENS, DoctorClient
+from cachegate.cli.doctor_reasoning import bound_reasoning
 from cachegate.cli.doctor_results import GATEWAY_LOG, CheckResult, Failed, Skipped, Warned, code_and_message, run_check
 from cachegate.dialects.openai.chat_request import ChatRequest
 from cachegate.planning.model import Model
@@ -22,7 +23,7 @@ from cachegate.usage.metrics import NAMESPACE
 _READ_TRIES = 3  # Bedrock promises no hit, so one miss proves nothing.
 _CACHE_CALLS = 1 + _READ_TRIES + 1  # The write, the reads and the stream.
 _SPLIT_CALLS = 3  # Whole, cut in the system prompt, and cut in the user's message.
-MAX_CALLS = _CACHE_CALLS + _SPLIT_CALLS + 1  # And one with tools.
+MAX_CALLS = _CACHE_CALLS + _SPLIT_CALLS + 2  # And one with tools, and one with reasoning.
 
 _FILLER = "This text only fills the prompt, so that there is enough of it to be kept in the cache. "
 # One text, cut just after line ends. The cuts differ because a tokenizer can merge an added line end into a run of
@@ -52,6 +53,10 @@ _GREETING_TOKENS = 50
 _MIN_TIMED_MS = 500  # A shorter reply says nothing about buffering.
 _POLL_SECONDS = 10
 
+_RETENTION_FIX = (
+    "Let each upstream's role call bedrock:GetAccountDataRetention, and give each the first one's mode or a lower one. "
+    "Or set bedrock.max_retention. See docs/how-to/upstreams.md."
+)
 _UPSTREAM_FIX = (
     "Check that this Region offers the model, that this account has subscribed to it and has quota, and that any role "
     "trusts the gateway and allows the model. See docs/how-to/upstreams.md."
@@ -61,9 +66,10 @@ _UPSTREAM_FIX = (
 def max_usage(model: Model) -> Usage:
     """An upper bound on the checks' usage: every call misses, and tokens are as short as any model's."""
     tokens = len(_system_prompt(model)) // _MIN_CHARS_PER_TOKEN
+    greetings = (MAX_UPSTREAMS + 1) * _GREETING_TOKENS
     return Usage(
         # A token a character, to allow for the model's own.
-        input=_SPLIT_CALLS * 2 * len("".join(_SPLIT_BLOCKS)) + MAX_UPSTREAMS * _GREETING_TOKENS + _TOOL_PROMPT_TOKENS,
+        input=_SPLIT_CALLS * 2 * len("".join(_SPLIT_BLOCKS)) + greetings + _TOOL_PROMPT_TOKENS,
         write_5m=_CACHE_CALLS * tokens,
         output=(MAX_CALLS - 2 + MAX_UPSTREAMS) * SHORT_REPLY_TOKENS + LONG_REPLY_TOKENS + _TOOL_REPLY_TOKENS,
     )
@@ -92,6 +98,7 @@ class DeploymentChecks:
             ("memory", self._memory, "cache write"),
             ("split", self._split, "cache write"),
             ("chat tools", self._chat_tools, "cache write"),
+            ("reasoning", partial(bound_reasoning, self._runtime, self._model), "cache write"),
             ("metrics", self._metrics, "cache write"),
         ]
         passed: set[str | None] = {None}
@@ -109,11 +116,15 @@ class DeploymentChecks:
     def _upstream(self, name: str) -> str:
         """Failover would hide a broken upstream from the other checks, until the day that it is needed."""
         try:
-            self._runtime.call_upstream(name)
+            mode = self._runtime.call_upstream(name)
         except ClientError as error:
             code, message = code_and_message(error)
+            if message.startswith("cachegate-upstream:") and "retention" in message:
+                raise Warned(message.partition(" ")[2], _RETENTION_FIX) from None
             raise Failed(f"{name} gave {code}: {message}", _UPSTREAM_FIX) from None
-        return f"{name} serves this model."
+        if mode == "unknown":
+            raise Warned(f"{name} serves this model, but its data retention mode could not be read.", _RETENTION_FIX)
+        return f"{name} serves this model. Its data retention mode is {mode}."
 
     def _key(self) -> str:
         try:

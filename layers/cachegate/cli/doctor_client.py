@@ -76,7 +76,8 @@ class DoctorClient:
         self._record_usage(reply.get("usage", {}))
         return str(reply.get("stopReason"))
 
-    def call_upstream(self, name: str) -> None:
+    def call_upstream(self, name: str) -> str:
+        """Returns its data retention mode, which only the gateway has the role to read."""
         reply = self._client(self._key).converse(
             modelId=self._model_id,
             messages=[{"role": "user", "content": [{"text": "Hello"}]}],
@@ -84,6 +85,7 @@ class DoctorClient:
             requestMetadata=_OPTIONS | {"cachegate-upstream": name},
         )
         self._record_usage(reply.get("usage", {}))
+        return str(reply["ResponseMetadata"]["HTTPHeaders"].get("x-cachegate-retention", "unknown"))
 
     def call_with_wrong_key(self) -> None:
         self._client("not-a-key").converse(**self._request("Be brief.", "Hello", 1))

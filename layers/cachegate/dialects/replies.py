@@ -43,8 +43,6 @@ class Meter:
     signature: str | None = None
     """What stands for the reply's last reasoning, which the caller will send back."""
     used_server_tool: bool = False
-    unknown_attempts: int = 0
-    """How many times the request was sent before this reply, and may have been billed."""
     _stopped: bool = False
 
     @property
@@ -186,8 +184,6 @@ class MessagesMeter(Meter):
         elif block:
             self._add_output(None, dig(block, "id") if dig(block, "type") == "tool_use" else None)
             self.signature = signature_in(block) or self.signature
-            is_free = str(dig(block, "name")).startswith("tool_search")
-            self.used_server_tool |= dig(block, "type") == "server_tool_use" and not is_free
 
 
 class InvokeMeter(Meter):

@@ -34,17 +34,17 @@ def s3_uris(body: Any) -> Iterator[str]:
 
 def last_signature(body: Any) -> str | None:
     """Of the latest reasoning that the request sends back, in Converse, Messages or Responses."""
-    items = dig(body, "messages") or dig(body, "input")
-    for item in reversed(items if isinstance(items, list) else ()):
-        blocks = dig(item, "content")
-        for block in reversed(blocks if isinstance(blocks, list) and blocks else [item]):
-            if signature := signature_in(block) or signature_in(item):
+    messages = dig(body, "messages") or dig(body, "input")
+    for message in reversed(messages if isinstance(messages, list) else ()):
+        blocks = dig(message, "content")
+        for block in reversed([message, *blocks] if isinstance(blocks, list) else [message]):
+            if signature := signature_in(block):
                 return signature
     return None
 
 
 def signature_in(block: Any) -> str | None:
-    """What stands for a block's reasoning: its signature or, if it is redacted or encrypted, its data."""
+    """What stands for the reasoning in a block or a stream's delta: its signature or, if it is encrypted, its data."""
     converse = dig(block, "reasoningContent")
     found = (
         dig(dig(converse, "reasoningText") or converse or block, "signature")

@@ -14,6 +14,8 @@ from cachegate.planning.pricing import CallPrice, price_call
 _STANDARD = (None, STANDARD_TIER, "standard")
 # A tier's name is stored, and a request's is the caller's text, so any other is recorded as `other`.
 _TIERS = ("priority", "flex", "reserved", "ultrafast", "optimized", "fast")
+_GUARDRAIL_HEADER = "x-amzn-bedrock-guardrailidentifier"
+_BILLED_TOOLS = ("web_search", "code_execution", "code_interpreter", "image_generation", "file_search")
 # A prompt that is reported as this many times its estimated size has probably been counted twice.
 _COUNTED_TWICE_RATIO = 1.5
 
@@ -25,6 +27,7 @@ class Bill(NamedTuple):
     tier: str
     iterations: list[Usage]
     total: Usage
+    fees_left_out: tuple[str, ...]
 
     def price(self, lost_tokens: int = 0) -> CallPrice:
         return price_call(self.model, self.iterations, region=self.region, tier=self.tier, lost_tokens=lost_tokens)
@@ -41,7 +44,23 @@ def bill_of(call: Call, meter: Meter, region: str, headers: Mapping[str, str]) -
     total, (tier, tier_assumed) = sum(iterations, Usage()), _tier(call, meter, headers)
     if tier_assumed or call.model.lacks_price_in(region) or _looks_counted_twice(total, call):
         total = replace(total, uncertain=True)
-    return Bill(None if meter.other_models else call.model, region, tier, iterations, total)
+    model = None if meter.other_models else call.model
+    return Bill(model, region, tier, iterations, total, _fees(call, meter, headers))
+
+
+def _fees(call: Call, meter: Meter, headers: Mapping[str, str]) -> tuple[str, ...]:
+    """What Bedrock may bill besides tokens. Replies seldom give the units, so these are named and not priced."""
+    # Of the bodies that are not planned, only Converse's has this field, and it is not worth parsing all for.
+    guarded = call.plan_input.guarded if call.plan_input else b'"guardrailConfig"' in call.body
+    body = call.plan_input and call.plan_input.body
+    tools = dig(body, "toolConfig", "tools") or dig(body, "tools")
+    offers_one = isinstance(tools, list) and any(map(_is_billed_tool, tools))
+    fees = {"guardrail": guarded or _GUARDRAIL_HEADER in headers, "server-tool": offers_one or meter.used_server_tool}
+    return (*(name for name, applies in fees.items() if applies), *call.model.spec.other_fees)
+
+
+def _is_billed_tool(tool: Any) -> bool:
+    return isinstance(tool, dict) and ("systemTool" in tool or str(tool.get("type")).startswith(_BILLED_TOOLS))
 
 
 def _with_ttls(usage: Usage, call: Call) -> Usage:

@@ -15,7 +15,8 @@ def raise_for_status(response: BedrockResponse) -> BedrockResponse:
     if response.status == 200:
         return response
     error = CallError.of_reply(response.status, response.headers, response.read())
-    raise replace(error, headers=error.headers | bedrock_id_header(response))
+    unknown_attempts = error.unknown_attempts + response.unknown_attempts
+    raise replace(error, headers=error.headers | bedrock_id_header(response), unknown_attempts=unknown_attempts)
 
 
 def bedrock_id_header(response: BedrockResponse) -> dict[str, str]:
@@ -35,4 +36,6 @@ def plan_headers(call: ModelCall) -> dict[str, str]:
     headers = our_headers(budget=call.budget_warning, prompt=prompt, repairs=",".join(call.shown_repairs()))
     if call.upstreams and (len(call.eligible) > 1 or call.upstream.cache or call.request.options.upstream):
         headers |= our_headers(upstream=call.upstream.name, upstreams=names(call.eligible))
+        if call.request.options.upstream:
+            headers |= our_headers(retention=call.upstream.retention_mode(0) or "unknown")
     return headers | {"x-cachegate-points": call.decision.points} if call.decision else headers

@@ -5,12 +5,16 @@ from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from typing import Self
 
-from cachegate.bedrock.upstreams import Upstream
+from cachegate.bedrock.upstreams import Upstream, Upstreams
 from cachegate.deployment import Services
 from cachegate.engine.call import Call
+from cachegate.engine.settle import Settlement
 from cachegate.gateway.http import HttpRequest
 from cachegate.gateway.readers import UpstreamRequest
+from cachegate.memory import reasoning
+from cachegate.memory.pins import ReplySummary
 from cachegate.planning.points import shown
+from cachegate.storage.table import Key, Write
 from cachegate.teams.authenticator import Caller
 
 
@@ -19,6 +23,7 @@ class ModelCall(Call):
     http: HttpRequest
     caller: Caller
     request: UpstreamRequest
+    every_upstream: Upstreams
     budget_warning: str | None = None
     eligible: Sequence[Upstream] = ()
     """The upstreams that may serve it, in order of preference."""
@@ -27,6 +32,13 @@ class ModelCall(Call):
     failovers: tuple[str, ...] = ()
     """Each upstream that it has moved from, with its error."""
     was_sent: bool = False
+    was_answered: bool = False
+    lost_attempts: int = 0
+    """How many times it was sent, and may have been billed, without a reply's beginning."""
+    tracks_reasoning: bool = False
+    """Its team has upstreams that cannot read each other's reasoning on this model."""
+    reasoning_key: Key | None = None
+    """Under which memory has the place of the reasoning that it sends back."""
 
     @classmethod
     def of(cls, services: Services, http: HttpRequest, caller: Caller, request: UpstreamRequest) -> Self:
@@ -40,11 +52,32 @@ class ModelCall(Call):
             http=http,
             caller=caller,
             request=request,
+            every_upstream=services.upstreams,
         )
 
     @property
     def upstream(self) -> Upstream:
         return self.upstreams[0]
+
+    @property
+    def unknown_attempts(self) -> int:
+        return self.lost_attempts + (self.was_answered and not self.request.meter.iterations)
+
+    def reasoning_place(self, upstream: Upstream) -> str:
+        """Upstreams with the same place can read each other's reasoning."""
+        if self.model.spec.own_responses != "no":
+            return upstream.name
+        return (self.model.spec.binds_reasoning and upstream.account) or ""
+
+    def key_of(self, signature: str | None) -> Key | None:
+        return reasoning.key(self.engine.hash_key(self.caller.namespace), signature) if signature else None
+
+    def remember(
+        self, settled: Settlement | None, reply: ReplySummary | None, also_write: Sequence[Write] = ()
+    ) -> None:
+        if self.tracks_reasoning and (key := self.key_of(self.request.meter.signature)):
+            also_write = [*also_write, reasoning.put(key, self.reasoning_place(self.upstream), self.time)]
+        super().remember(settled, reply, also_write)
 
     def shown_repairs(self) -> list[str]:
         return shown([*self.request.repairs, *self.repairs])

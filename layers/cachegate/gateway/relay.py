@@ -48,7 +48,7 @@ def json_object(body: bytes) -> object:
 def stream(call: ModelCall, response: BedrockResponse, record: RecordCall) -> Iterator[bytes]:
     """Yields whole events, and ends with an error event unless the stream's last event came."""
     meter, response_format = call.request.meter, call.request.response_format
-    received = frames.decode(response.chunks())
+    received = response.frames()
     first_byte_ms, error_frame = None, None
     try:
         for frame in received:
@@ -68,12 +68,13 @@ def stream(call: ModelCall, response: BedrockResponse, record: RecordCall) -> It
         else:
             raise frames.BrokenStream
     except GeneratorExit:
+        response.close()
         record(CallError.of_status(503, "The gateway is shutting down."), first_byte_ms)
         raise
     except Exception as exception:
-        received.close()  # Bedrock would go on generating, and billing.
+        response.close()
         if isinstance(exception, (frames.BrokenStream, *_UNREADABLE)):
-            error = CallError.of_status(503, "Bedrock's stream broke off before its end.")
+            error = CallError.of_broken_stream()
         else:
             error = call_error_of(exception, call.http.id)
         record(error, first_byte_ms)

@@ -5,11 +5,11 @@ import time
 from collections.abc import Callable, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor, wait
 from functools import partial
-from typing import TypeVar, cast
+from typing import TypeVar
 
 from cachegate import background, logs
 from cachegate.storage.counter_retries import CounterRetryQueue
-from cachegate.storage.table import Add, Item, Key, LocalTable, Table, TableBusy, TableError, Write
+from cachegate.storage.table import Add, Item, Key, Table, TableBusy, TableError, Write
 
 READ_SECONDS = 0.15
 CALL_SECONDS = 0.2
@@ -55,7 +55,7 @@ class BackgroundTable:
         if any(map(_is_count, writes)):
             writes = [*writes, *self._retries.take_batch()]
         if not self.remote:
-            future = _run_now(partial(self._write, writes, cast(LocalTable, self.table).write, wait=False))
+            future = _run_now(partial(self._write, writes, self.table.write, wait=False))
             if not isinstance(future.exception(), TableBusy):
                 return future
         if len(self._writing) >= _MAX_WRITES:

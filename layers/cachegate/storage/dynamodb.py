@@ -139,7 +139,7 @@ class DynamoTable:
                 wanted = wanted * 4 if len(live) < len(page["Items"]) else limit - len(found)
         return found[:limit]
 
-    def write(self, writes: Sequence[Write]) -> list[Write]:
+    def write(self, writes: Sequence[Write], *, wait: bool = True) -> list[Write]:
         valid, errors = split_valid(writes)
         single = [write for write in valid if isinstance(write, Add) or write.expect]
         plain = {write.key: write for write in valid if isinstance(write, Put) and not write.expect}

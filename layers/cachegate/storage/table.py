@@ -108,10 +108,11 @@ class Table(Protocol):
         `below` keeps to the sort keys that are less than it. It is ignored with a prefix: DynamoDB takes one condition.
         """
 
-    def write(self, writes: Sequence[Write]) -> list[Write]:
+    def write(self, writes: Sequence[Write], *, wait: bool = True) -> list[Write]:
         """Apply independent writes in one round, and return those whose condition failed.
 
         One that cannot be applied does not stop the others; TableError is raised once all have been tried.
+        Without `wait`, a local table that another process has locked raises TableBusy at once.
         """
 
     def add(self, add: Add, remove: Collection[str] = ()) -> Item:
@@ -119,13 +120,6 @@ class Table(Protocol):
 
     def transact(self, puts: Sequence[Put]) -> bool:
         """Apply all of the puts or, if a condition fails, none."""
-
-
-class LocalTable(Table, Protocol):
-    """A table on this machine. It is quick enough for a call's own thread, unless another process has it locked."""
-
-    def write(self, writes: Sequence[Write], *, wait: bool = True) -> list[Write]:
-        """Without `wait`, a lock raises TableBusy at once."""
 
 
 class Tables(NamedTuple):

@@ -6,6 +6,7 @@ import time
 
 import pytest
 
+from cachegate.hosts import LAMBDA
 from cachegate.local.emulator import Fault
 from tests.support.gateway import running
 from tests.support.sdks import BUFFERED, ROUTES, STREAMED, Sdks, pick
@@ -14,7 +15,7 @@ from tests.support.teams import eventually
 
 @pytest.fixture(scope="module")
 def shared_gateway():
-    with running(on_lambda=True) as gateway:
+    with running(host=LAMBDA) as gateway:
         yield gateway
 
 

@@ -10,9 +10,8 @@ from hypothesis import strategies as st
 from cachegate import jsontext
 from cachegate.dialects.request import MAX_BLOCKS
 from cachegate.errors import TooLarge
-from cachegate.gateway.http import MAX_BODY_BYTES
 from cachegate.jsontext import MAX_DEPTH, MAX_VALUES
-from tests.support.gateway import SONNET
+from tests.support.gateway import MAX_BODY_BYTES, SONNET
 from tests.support.sdks import pick
 
 PATHS = {"converse": f"/model/{SONNET}/converse", "invoke": f"/model/{SONNET}/invoke", "messages": "/v1/messages"}
