@@ -7,6 +7,7 @@ from typing import Any, NamedTuple
 from cachegate.dialects.replies import LATENCY_HEADER, TIER_HEADER, Meter
 from cachegate.dialects.request import dig
 from cachegate.engine.call import Call
+from cachegate.engine.estimate import cautious_usage
 from cachegate.planning.model import STANDARD_TIER, Model
 from cachegate.planning.prices import Usage
 from cachegate.planning.pricing import CallPrice, price_call
@@ -46,6 +47,12 @@ def bill_of(call: Call, meter: Meter, region: str, headers: Mapping[str, str]) -
         total = replace(total, uncertain=True)
     model = None if meter.other_models else call.model
     return Bill(model, region, tier, iterations, total, _fees(call, meter, headers))
+
+
+def estimate_usd(call: Call, meter: Meter, region: str, headers: Mapping[str, str]) -> float:
+    """The most that one attempt is likely to cost."""
+    tier, _ = _tier(call, meter, headers)
+    return price_call(call.model, [cautious_usage(call)], region=region, tier=tier).charged_usd
 
 
 def _fees(call: Call, meter: Meter, headers: Mapping[str, str]) -> tuple[str, ...]:

@@ -33,7 +33,8 @@ def relayed_headers(response: BedrockResponse) -> dict[str, str]:
 def plan_headers(call: ModelCall) -> dict[str, str]:
     """What is known before Bedrock answers, so streams and errors have these too."""
     prompt = f"{call.request.options.prompt}@{call.version}" if call.version else None
-    headers = our_headers(budget=call.budget_warning, prompt=prompt, repairs=",".join(call.shown_repairs()))
+    warning = call.admission.warning if call.admission else None
+    headers = our_headers(budget=warning, prompt=prompt, repairs=",".join(call.shown_repairs()))
     if call.upstreams and (len(call.eligible) > 1 or call.upstream.cache or call.request.options.upstream):
         headers |= our_headers(upstream=call.upstream.name, upstreams=names(call.eligible))
         if call.request.options.upstream:

@@ -7,6 +7,7 @@ from typing import Self
 
 from cachegate.bedrock.upstreams import Upstream, Upstreams
 from cachegate.deployment import Services
+from cachegate.engine import billing
 from cachegate.engine.call import Call
 from cachegate.engine.settle import Settlement
 from cachegate.gateway.http import HttpRequest
@@ -16,6 +17,7 @@ from cachegate.memory.pins import ReplySummary
 from cachegate.planning.points import shown
 from cachegate.storage.table import Key, Write
 from cachegate.teams.authenticator import Caller
+from cachegate.teams.quota import Admission
 
 
 @dataclass(kw_only=True)
@@ -24,7 +26,7 @@ class ModelCall(Call):
     caller: Caller
     request: UpstreamRequest
     every_upstream: Upstreams
-    budget_warning: str | None = None
+    admission: Admission | None = None
     eligible: Sequence[Upstream] = ()
     """The upstreams that may serve it, in order of preference."""
     upstreams: Sequence[Upstream] = ()
@@ -62,6 +64,17 @@ class ModelCall(Call):
     @property
     def unknown_attempts(self) -> int:
         return self.lost_attempts + (self.was_answered and not self.request.meter.iterations)
+
+    def estimate_usd(self) -> float:
+        return billing.estimate_usd(self, self.request.meter, self.upstream.region, self.request.headers)
+
+    def charged_usd(self, known_usd: float | None) -> float | None:
+        """The charge for its counts, and the estimate for each attempt whose counts came in part or not at all."""
+        is_partial = any(usage.incomplete for usage in self.request.meter.iterations)
+        if not (is_partial or self.unknown_attempts):
+            return known_usd
+        estimate = self.estimate_usd()
+        return max(known_usd or 0, is_partial * estimate) + self.unknown_attempts * estimate
 
     def reasoning_place(self, upstream: Upstream) -> str:
         """Upstreams with the same place can read each other's reasoning."""

@@ -45,7 +45,7 @@ def price_call(
     cost = sum(rates.cost(usage) for rates, usage in priced)
     saved = sum(rates.saving(usage) for rates, usage in priced)
     first_rates, first_usage = priced[0]
-    return CallPrice(cost, cost, saved, first_rates.loss(first_usage, lost_tokens))
+    return CallPrice(cost + fees, cost, saved, first_rates.loss(first_usage, lost_tokens))
 
 
 def _cautious_rates(model: Model | None, usage: Usage, region: str | None) -> Rates:
