@@ -5,7 +5,7 @@ from pathlib import Path
 
 import click
 
-from cachegate.cli import publishing, pull, render, versions
+from cachegate.cli import compare, publishing, pull, render, versions
 from cachegate.cli.client import Client, CommandError, utf8
 from cachegate.cli.output import inert, json_option, print_json
 from cachegate.jsontext import Json
@@ -19,7 +19,9 @@ def _label(_context: click.Context, _parameter: click.Parameter, label: str | No
 
 
 @click.group(
-    "prompts", commands=[*versions.COMMANDS, pull.command, render.command], context_settings={"obj": "prompts"}
+    "prompts",
+    commands=[*versions.COMMANDS, compare.command, pull.command, render.command],
+    context_settings={"obj": "prompts"},
 )
 def command() -> None:
     """Publish, try, promote and purge stored prompts.
@@ -73,7 +75,7 @@ def promote(reference: str, label: str, percent: int | None, note: str, force: b
         return print_json(moved)
     if percent:
         said = f"sends {percent}% of new conversations to version {number}, and the rest to {moved['version']}."
-        said += f" Compare them with `cachegate usage --prompt {name}`."
+        said += f" Compare them with `cachegate prompts compare {name}`."
     elif moved["previous"] == number:
         said = f"{'stays on' if 'endedCanary' in moved else 'is already'} version {number}."
     else:
