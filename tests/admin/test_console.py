@@ -27,7 +27,9 @@ def test_every_file_is_served_and_every_link_between_them_holds(api):
         served.add(path := min(waiting - served))
         reply = api(f"GET {path}", headers={})
         assert reply.status == 200, path
-        waiting |= {urljoin(path, link) for link in re.findall(r'(?:href=|src=|\} from )"([^"#]+)"', reply.text)}
+        waiting |= {
+            urljoin(path, link) for link in re.findall(r'(?:href=|src=|\} from |import )"([^"#]+)"', reply.text)
+        }
     assert len(served) == sum(file.is_file() for file in STATIC.rglob("*"))
 
 

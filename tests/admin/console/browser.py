@@ -29,19 +29,24 @@ class Tab:
         self.settle()
 
     def open(self, fragment):
-        self._moving(lambda: self.page.goto(f"{self.url}/console{fragment}"))
+        self.moving(lambda: self.page.goto(f"{self.url}/console{fragment}"))
 
     def follow(self, name):
-        self._moving(self.page.get_by_role("link", name=name, exact=True).first.click)
+        self.moving(self.page.get_by_role("link", name=name, exact=True).first.click)
 
     def choose(self, label, option):
-        self._moving(lambda: self.page.get_by_label(label, exact=True).select_option(label=option))
+        self.moving(lambda: self.page.get_by_label(label, exact=True).select_option(label=option))
 
     def press(self, key):
         """A key that leads to another page."""
-        self._moving(lambda: self.page.keyboard.press(key))
+        self.moving(lambda: self.page.keyboard.press(key))
 
-    def _moving(self, action):
+    def reload(self):
+        self.page.reload()
+        self.settle()
+
+    def moving(self, action):
+        """Does something that leads to another page, and waits for that page."""
         heading = self.page.locator("h1").element_handle()
         action()
         heading.wait_for_element_state("hidden")
@@ -60,6 +65,16 @@ class Tab:
 
     def text(self, selector="main"):
         return self.page.locator(selector).inner_text()
+
+    def texts(self, selector):
+        return self.page.locator(selector).all_text_contents()
+
+    def chosen(self, label):
+        return self.page.get_by_label(label, exact=True).evaluate("select => select.selectedOptions[0].text")
+
+    def top_of(self, selector):
+        """In pixels from the top of the window."""
+        return self.page.locator(selector).first.bounding_box()["y"]
 
     def focused(self):
         return self.page.evaluate("document.activeElement.textContent")

@@ -7,6 +7,7 @@ from tests.admin.console.browser import PHONE
 from tests.support.gateway import KEY, OTHER_KEY, Client, running
 
 HTML = '<img src=x onerror="document.title=1"><u>&amp;' + "w" * 70
+TAG = "<u>a&b=c#d</u>"
 
 
 @pytest.fixture(scope="module")
@@ -14,7 +15,7 @@ def gateway():
     with running() as gateway:
         registry = gateway.services.tables.registry
         for team in ("acme", "finance"):
-            directory.create_team(registry, directory.Team(team))
+            directory.create_team(registry, directory.Team(team, tags=("customer",)))
         gateway.new_key = lambda team, *scopes, note="": keys.create_key(
             registry, team, gateway.clock(), scopes=scopes, note=note
         )[1]
@@ -25,7 +26,9 @@ def gateway():
                 "system": [{"text": f"It is minute {minute}."}, {"text": "A rule. " * 5000}],
                 "messages": [{"role": "user", "content": [{"text": "Hello"}]}],
             }
-            gateway.call = acme.record(acme.converse(body, workload=HTML, conversation=f"a/b?{HTML}#c"))
+            gateway.call = acme.record(
+                acme.converse(body, workload=HTML, conversation=f"a/b?{HTML}#c", tags=f"customer={TAG}")
+            )
         yield gateway
 
 
@@ -41,14 +44,18 @@ def test_users_text_stays_text_and_fits_a_phone(tab, gateway):
     check()
     for name in (
         HTML,
-        "see what to fix",
+        "See what to fix",
         "See the calls",
         gateway.call["time"][:19].replace("T", " "),
         f"a/b?{HTML}#c",
     ):
         tab.follow(name)
         check()
-    assert len(tab.rows()) == 2
+    assert len(tab.rows("All turns, newest first")) == 2
+    tab.open("#/overview?group=tag:customer")
+    tab.follow(TAG)
+    assert TAG in tab.text("h1")
+    check()
     tab.open("#/prompt?name=private")
     check()
     assert HTML in tab.text(".diff")
@@ -64,9 +71,9 @@ def test_one_team_never_sees_anothers(tab, gateway):
         "fixes": "No calls from",
         "calls": "No such calls",
         "prompts": "No stored prompts",
-        "overview?team=acme": "This link is for the team acme, which this key cannot see.",
+        "overview?team=acme": "This address is for the team acme",
         f"call?id={gateway.call['id']}": "This team has no request with that id.",
-        "prompt?name=private": "This could not be shown.",
+        "prompt?name=private": "There is no prompt private.",
     }.items():
         tab.open(f"#/{page}")
         assert (words in tab.text(), HTML in tab.text()) == (True, False), page
@@ -87,8 +94,7 @@ def test_a_key_that_cannot_be_used_is_told_why_and_a_shared_link_outlasts_it(tab
     tab.enter(gateway.new_key("acme", "invoke"))
     assert "can only call models" in tab.text("[role=alert]")
     tab.enter(f" {gateway.new_key('acme', 'read')} ")
-    tab.page.reload()
-    tab.settle()
+    tab.reload()
     assert gateway.call["id"] in tab.text()
 
 

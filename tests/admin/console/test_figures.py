@@ -5,12 +5,14 @@ from datetime import date, timedelta
 import pytest
 
 from tests.admin.console.browser import PHONE, Shown
+from tests.support.terminal import Terminal
 
 COLUMNS = {
     "Calls": "requests",
     "Spent": "costUsd",
     "Saved": "savedUsd",
     "By Cachegate (est.)": "savedVsAsSentUsd",
+    "Wasted (est.)": "wastedUsd",
     "Lost to misses": "lostUsd",
     "Hit rate": "hitRate",
 }
@@ -18,6 +20,7 @@ TILES = {
     "Spent": "costUsd",
     "Saved by caching": "savedUsd",
     "Saved by Cachegate": "savedVsAsSentUsd",
+    "Wasted on writes": "wastedUsd",
     "Hit rate": "hitRate",
 }
 
@@ -41,7 +44,7 @@ def test_the_overview_of_all_teams_and_of_one(tab, week, days_ago):
     teams = week.get("/v1/usage", by="team")
     assert tab.tiles() == shown(teams["total"], TILES)
     assert f"Cachegate saved an estimated ${teams['total']['savedVsAsSentUsd']:.2f}" in tab.text(".summary")
-    assert tab.rows("Where the money went") == [{"Team": row["key"], **shown(row, COLUMNS)} for row in teams["items"]]
+    assert only(tab.rows("Where the money went"), COLUMNS) == [shown(row, COLUMNS) for row in teams["items"]]
 
     tab.follow("bookings")
     days = week.get("/v1/usage", by="day", team="bookings")["items"]
@@ -61,7 +64,7 @@ def test_the_overview_of_all_teams_and_of_one(tab, week, days_ago):
     assert f"${budget['spentUsd']:.2f} has been charged" in tab.text()
     assert f"${budget['budgetUsd'] - budget['spentUsd']:.2f} is left" in tab.text()
     assert f"{holdout['planned']['hitRate']:.1%} without the holdout" in tab.text(".tiles")
-    assert "Hit rate, with holdout" in tab.text(".charts")
+    assert "Hit rate, without the holdout" in tab.text(".charts")
     fields = {"Conversations": "conversations", "Calls": "requests", "Spent": "costUsd", "Hit rate": "hitRate"}
     assert only(tab.rows("Holdout"), fields) == [shown(holdout[arm], fields) for arm in ("planned", "holdout")]
     assert "cost {estimate:.1%} less than those served as sent".format(**holdout["saving"]) in tab.text()
@@ -104,7 +107,7 @@ def test_from_yesterdays_cost_to_the_call_that_explains_it(tab, week, days_ago):
         assert text in card
 
     tab.follow("See the calls")
-    calls = week.get("/v1/requests", workload="fleet-agent", cause="system-changed", until=days_ago(1))["items"]
+    calls = week.get("/v1/requests", workload="fleet-agent", cause="system-changed", **yesterday)["items"]
     fields = {"Cost": "costUsd", "Saved": "savedUsd"}
     assert only(tab.rows(), fields) == [shown(call, fields) for call in calls]
     assert len(calls) == min(50, worst["requests"])
@@ -117,8 +120,8 @@ def test_from_yesterdays_cost_to_the_call_that_explains_it(tab, week, days_ago):
 def test_misses_are_ranked_by_dollars_and_a_holdout_is_nothing_to_fix(tab, week):
     tab.sign_in(week.url, week.key, "#/fixes")
     rows = [row for row in week.get("/v1/usage", by="workload,cause")["items"] if row["cause"]]
-    losses = sorted((row["lostUsd"] for row in rows if row["lostTokens"]), reverse=True)
-    assert f"Misses lost ${sum(losses):.2f}" in tab.text()
+    losses = sorted((row["fixableUsd"] for row in rows if row["fixableUsd"]), reverse=True)
+    assert f"would have saved ${sum(losses):.2f}" in tab.text()
     assert tab.page.locator(".loss b").all_inner_texts() == [Shown(amount) for amount in losses[:10]]
     assert "holdout" in {row["Cause"] for row in tab.rows("Other misses")}
 
@@ -142,10 +145,10 @@ def test_a_call_is_drawn_to_scale_and_leads_to_its_conversation(tab, week):
 
     tab.follow(call["conversation"])
     totals = week.get(f"/v1/conversations/{call['conversation']}")
-    assert (tab.tiles(), len(tab.rows())) == (shown(totals, TILES), totals["requests"])
+    assert (tab.tiles(), len(tab.rows("All turns, newest first"))) == (shown(totals, TILES), totals["requests"])
 
 
-def test_calls_are_paged_filtered_and_found_by_id(tab, week):
+def test_calls_are_paged_and_filtered(tab, week):
     calls = week.get("/v1/requests", limit=100)["items"]
     tab.sign_in(week.url, week.key, "#/calls")
     tab.page.get_by_role("button", name="Show more").click()
@@ -153,31 +156,61 @@ def test_calls_are_paged_filtered_and_found_by_id(tab, week):
     assert [row["Cost"] for row in tab.rows()] == [Shown(call["costUsd"]) for call in calls]
     tab.follow("Misses")
     assert {row["Outcome"].split()[0] for row in tab.rows()} == {"miss"}
-    tab.page.get_by_label("Request id").fill(f" {calls[7]['id']} ")
-    tab.press("Enter")
-    assert calls[7]["id"] in tab.text()
+
+
+def test_each_customers_cost_leads_to_its_calls(tab, week):
+    tab.sign_in(week.url, week.key, "#/overview?team=bookings")
+    tab.follow("Tag customer")
+    rows = week.get("/v1/usage", by="tag:customer", team="bookings")["items"]
+    named = [{"Tag customer": row["key"] or "(untagged)", **shown(row, COLUMNS)} for row in rows]
+    assert (tab.rows("Where the money went"), len(rows)) == (named, 5)
+    for row in (rows[0], next(row for row in rows if row["key"] is None)):
+        tab.follow(f"{row['requests']:,}")
+        calls = week.get("/v1/requests", tag=f"customer={row['key'] or ''}")["items"]
+        assert [line["Cost"] for line in tab.rows()] == [Shown(call["costUsd"]) for call in calls]
+        tab.moving(tab.page.go_back)
+    tab.follow(rows[0]["key"])
+    assert tab.tiles() == shown(rows[0], TILES)
+    tab.follow("Yesterday")
+    assert (len(tab.rows("By day (UTC)")), tab.texts(".state")) == (1, [])
+
+
+def test_the_canary_is_cheaper_but_worse_as_the_command_says(tab, week):
+    report = week.get("/v1/prompts/passenger-help/comparison")
+    tab.sign_in(week.url, week.key, "#/prompt?name=passenger-help")
+    rows = {row["Measure"]: row for row in tab.rows("Canary of prod")}
+    for measure in report["measures"]:
+        row = rows[measure["title"]]
+        assert [row["Version 2 (prod)"], row["Version 3 (canary)"]] == [
+            Shown(measure["current"]),
+            Shown(measure["canary"]),
+        ]
+    verdicts = {measure["name"]: rows[measure["title"]]["Verdict"] for measure in report["measures"]}
+    assert (verdicts["cost"], verdicts["score:helpful"]) == ("better", "worse")
+    assert tab.text(".summary").startswith("The canary is worse")
+    Terminal(week.url, week.key)("prompts compare passenger-help", exit_code=1)
 
 
 def test_a_prompts_versions_labels_history_and_difference(tab, week):
     tab.sign_in(week.url, week.key, "#/prompts")
-    assert tab.page.locator(".badge").all_inner_texts() == ["prod: version 2", "30% of prod: version 3"]
+    assert tab.page.locator(".badge").all_inner_texts() == ["prod: version 2", "50% of prod: version 3"]
     tab.follow("passenger-help")
     totals = week.get("/v1/usage", prompt="passenger-help")["items"][::-1]
     fields = {title: COLUMNS[title] for title in ("Calls", "Spent", "Saved", "Hit rate")}
-    names = ["Version 3 canary: 30% of prod", "Version 2 prod", "Version 1"]
+    names = ["Version 3 canary: 50% of prod", "Version 2 prod", "Version 1"]
     assert only(tab.rows("Versions"), ["Version", *fields]) == [
         {"Version": name, **shown(row, fields)} for name, row in zip(names, totals, strict=True)
     ]
     assert [row["Change"] for row in tab.rows("History")][:3] == [
-        "Kept prod on version 2, with 30% to version 3",
+        "Kept prod on version 2, with 50% to version 3",
         "Published version 3",
         "Moved prod from version 1 to version 2",
     ]
     tab.choose("From", "version 1")
-    tab.choose("To", "version 2")
+    tab.choose("To", "version 2, prod")
     opening = "You answer passengers of Tern Ferries, in {}, from handbook winter."
-    assert tab.page.locator("del").all_inner_texts() == [opening.format("one sentence")]
-    assert tab.page.locator("ins").all_inner_texts() == [
+    assert [line.strip() for line in tab.texts("del")] == [opening.format("one sentence")]
+    assert [line.strip() for line in tab.texts("ins")] == [
         opening.format("two sentences"),
         "Refund any cancelled sailing.",
     ]
@@ -203,7 +236,7 @@ def test_the_keyboard_is_enough_and_keeps_its_place(tab, week, days_ago):
         pytest.fail(f"{text} cannot be reached")
 
     tab.sign_in(week.url, week.key)
-    assert tab.focused() == "Overview"
+    assert tab.focused() == "Overview of all teams"
     tab_to("30 days")
     tab.press("Enter")
     assert (tab.focused(), f"since={days_ago(29)}" in tab.page.url) == ("30 days", True)

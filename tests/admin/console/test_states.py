@@ -1,7 +1,5 @@
 """Loading, failures, bad links, unknown figures, a stage prefix, and what the first release stored."""
 
-import threading
-from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from itertools import pairwise
 
 import pytest
@@ -9,38 +7,14 @@ from playwright.sync_api import expect
 
 from cachegate.local import sqlite
 from tests.admin.console.browser import PHONE, Shown
-from tests.admin.events import Api, proxy_event
 from tests.support.gateway import Clock, running
 from tests.upgrade.conftest import old_folder, released  # noqa: F401
-
-
-@pytest.fixture
-def stage():
-    """The admin function's handler, with API Gateway's events for a stage called prod."""
-    api, one_at_a_time = Api(sqlite.open_tables(None), Clock()), threading.Lock()
-
-    class Handler(BaseHTTPRequestHandler):
-        def do_GET(self):
-            event = proxy_event("GET", self.path.removeprefix("/prod"), dict(self.headers), None)
-            with one_at_a_time:
-                answer = api.handler(event, None)
-            self.send_response_only(answer["statusCode"])
-            for name, [value] in answer["multiValueHeaders"].items():
-                self.send_header(name, value)
-            self.end_headers()
-            self.wfile.write(answer["body"].encode())
-
-    with ThreadingHTTPServer(("127.0.0.1", 0), Handler) as server:
-        api.url = f"http://127.0.0.1:{server.server_port}/prod"
-        threading.Thread(target=server.serve_forever, args=[0.02], daemon=True).start()
-        yield api
-        server.shutdown()
 
 
 def test_it_works_under_a_stage_prefix_even_with_a_trailing_slash(tab, stage):
     stage.record("one")
     tab.sign_in(stage.url, stage.key, "/#/calls")
-    assert tab.page.url == f"{stage.url}/console#/calls"
+    assert tab.page.url.startswith(f"{stage.url}/console#/calls?")
     assert [row["Cost"] for row in tab.rows()] == ["$0.5000"]
 
 
@@ -72,6 +46,27 @@ def test_a_loss_is_called_a_loss(tab, stage):
     tab.sign_in(stage.url, stage.key)
     assert "Cachegate added an estimated $0.25 to the bill" in tab.text(".summary.neutral")
     assert tab.tiles()["Saved by Cachegate"] == "-$0.25"
+
+
+def test_a_workload_that_cost_more_than_as_sent_has_its_cause_and_cure(tab, stage):
+    burst = {"outcome": "miss", "cause": "concurrent-write", "lost_tokens": 1, "lost_usd": 3, "wasted_usd": 0.75}
+    stage.record("one", workload="burst", saved_vs_as_sent_usd=-0.75, **burst)
+    stage.record("two", saved_vs_as_sent_usd=2, wasted_usd=0)
+    tab.sign_in(stage.url, stage.key)
+    assert (tab.tiles()["Wasted on writes"], tab.texts("tbody .badge")) == ("$0.75", ["cost more than as sent"])
+    tab.follow("cost more than as sent")
+    for words in ("burst cost an estimated $0.75 more than as sent", "concurrent-write", "cachegate-hold"):
+        assert words in tab.text(".notice")
+
+
+def test_a_cost_says_what_it_leaves_out(tab, stage):
+    stage.record("one", unknown_attempts=2, fees_left_out=("guardrail",))
+    tab.sign_in(stage.url, stage.key)
+    for words in ("Dollars leave out 2 calls of unknown cost", "The cost of 1 call leaves out a fee"):
+        assert words in tab.text()
+    tab.open("#/call?id=one")
+    for words in ("2 attempts may also have been billed", "guardrail", "without the fees"):
+        assert words in tab.text()
 
 
 def test_each_reason_for_a_change(tab, stage):
@@ -173,34 +168,7 @@ def test_on_a_phone_dates_are_whole_and_a_charts_labels_do_not_touch(tab, stage)
     assert min(right["x"] - left["x"] - left["width"] for left, right in pairwise(labels)) > 2
 
 
-def test_a_bad_link_names_what_is_wrong(tab, stage):
-    stage.publish("One")
-    stage.publish("Two")
-    stage("DELETE /v1/prompts/support/versions/1")
-    tab.sign_in(stage.url, stage.key)
-    for page, words in {
-        "../main": "no such page",
-        "overview?since=2026-02-30": "2026-02-30 is not a day",
-        "fixes?since=2026-02-02&until=2026-02-01": "ends before it starts",
-        "overview?since=2000-01-01": "at most 400 days",
-        "call": "names no call",
-        "prompt?name=support": "Version 1 was purged",
-    }.items():
-        tab.open(f"#/{page}")
-        assert words in tab.text("[role=alert]"), page
-
-
-def test_a_diff_holds_both_texts_and_no_needless_change(tab, stage):
-    pairs = [("", "ab", 0), ("abc", "abc", 3), ("abcabba", "cbabac", 4), ("aaa", "aa", 2), ("xaby", "xbay", 3)]
-    pairs.append(("ab" * 1500, "ba" * 1500, 0))  # Too long to align.
-    tab.sign_in(stage.url, stage.key)
-    script = "async ([url, a, b]) => (await import(url)).diff([...a], [...b]).map(line => [line.kind, line.text])"
-    for before, after, common in pairs:
-        lines = tab.page.evaluate(script, [f"{stage.url}/console/diff.js", before, after])
-        texts = ["".join(text for kind, text in lines if kind != left_out) for left_out in ("added", "removed")]
-        assert (texts, sum(kind == "same" for kind, _ in lines)) == ([before, after], common)
-
-
+@pytest.mark.parametrize("release", ["d54f780"])
 def test_what_the_first_release_stored_shows_with_what_it_lacks_as_unknown(tab, released, old_folder):  # noqa: F811
     clock, answers = Clock(), released["routes"]["active"]
     clock.now = released["time"]
@@ -210,9 +178,10 @@ def test_what_the_first_release_stored_shows_with_what_it_lacks_as_unknown(tab, 
         tab.follow("30 days")
         figures = {"Spent": old["costUsd"], "Saved by caching": old["savedUsd"], "Hit rate": old["hitRate"]}
         assert tab.tiles() == {name: Shown(value) for name, value in figures.items()} | {
-            "Saved by Cachegate": "unknown"
+            "Saved by Cachegate": "unknown",
+            "Wasted on writes": "unknown",
         }
-        assert tab.text(".summary").startswith(f"Caching added ${-old['savedUsd']:.4f} to the bill")
+        assert tab.text(".summary").startswith(f"Caching added ${-old['savedUsd']:.3g} to the bill")
         tab.follow("Key")
         assert [row["Key"] for row in tab.rows("Where the money went")] == ["unknown"]
         for page in ("fixes", "prompt?name=support", "conversation?id=c-1"):

@@ -4,6 +4,8 @@ const BASE = new URL("../v1/", import.meta.url);
 const KEY_ITEM = "cachegate-key";
 const TIMEOUT_MS = 35_000; // API Gateway gives up after 29 seconds.
 
+export const NO_ANSWER = "The gateway did not answer.";
+
 export const session = Object.assign(new EventTarget(), {
   isOpen: () => sessionStorage.getItem(KEY_ITEM) !== null,
   open: (key) => sessionStorage.setItem(KEY_ITEM, key),
@@ -23,18 +25,25 @@ export class ApiError extends Error {
 
 /** `path` is a list of segments. Parameters with no value are left out. */
 export async function get(path, parameters = {}) {
+  // A browser takes these for folders, even if they are escaped, and would ask for another route.
+  if (path.some((segment) => [".", ".."].includes(segment)))
+    throw new ApiError(404, "A name that is only one or two dots cannot be looked up.");
   const url = new URL(path.map(encodeURIComponent).join("/"), BASE);
   url.search = new URLSearchParams(Object.entries(parameters).filter(([, value]) => value));
   const headers = { Authorization: `Bearer ${sessionStorage.getItem(KEY_ITEM)}` };
   const response = await fetch(url, { headers, signal: AbortSignal.timeout(TIMEOUT_MS) }).catch(() => {
-    throw new ApiError(0, "The gateway did not answer.");
+    throw new ApiError(0, NO_ANSWER);
   });
-  if (response.ok) return response.json();
+  const body = await response.json().catch(() => {
+    const reply = `The reply (status ${response.status}) did not come from Cachegate.`;
+    throw new ApiError(0, `${reply} A proxy or a sign-in page may be in the way.`);
+  });
+  if (response.ok) return body;
 
-  // Cachegate's errors have `detail`, API Gateway's have `message`, and a proxy's may not be JSON.
-  const problem = await response.json().catch(() => ({}));
-  const message = problem.detail ?? problem.message ?? `The gateway answered with status ${response.status}.`;
-  if (response.status === 401) session.close(message);
+  // Cachegate's errors have `detail`, and API Gateway's have `message`.
+  const message = body.detail ?? body.message ?? `The gateway answered with status ${response.status}.`;
+  if (body.detail && (response.status === 401 || (response.status === 403 && path[0] === "caller")))
+    session.close(message);
   throw new ApiError(response.status, message);
 }
 

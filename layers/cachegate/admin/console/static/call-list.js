@@ -9,26 +9,27 @@ const TONES = { hit: "good", partial: "fair", miss: "poor" };
 
 export const hasFailed = (call) => call.error !== null || call.status >= 400;
 
-export function outcomeBadge(call) {
-  return hasFailed(call)
-    ? badge(`failed: ${call.status}`, "poor")
-    : badge(call.outcome ?? UNKNOWN, TONES[call.outcome]);
+function outcome(call) {
+  if (hasFailed(call)) return [badge(`failed: ${call.status}`, "poor"), h("small", call.failure)];
+  return [badge(call.outcome ?? UNKNOWN, TONES[call.outcome]), " ", call.cause && h("span.cause", call.cause)];
 }
 
+/** A conversation's calls have a `turn`, which is shown in place of the workload. */
 export function callTable(calls) {
   const longest = Math.max(...calls.map(promptTokens));
   return [
     barLegend(),
     table(
       [
+        calls[0].turn && column("Turn", (call) => `Turn ${count(call.turn)}`),
         column("Time (UTC)", (call) => h("span.time", link(address("call", { id: call.id }), moment(call.time)))),
-        column("Workload", (call) => call.workload),
-        column("Outcome", (call) => [outcomeBadge(call), " ", call.cause && h("span.cause", call.cause)]),
+        !calls[0].turn && column("Workload", (call) => call.workload),
+        column("Outcome", outcome),
         { title: "Prompt", cell: (call) => promptBar(call, longest), tag: "td.drawing" },
         figures("Tokens", (call) => count(call.usage && promptTokens(call))),
         figures("Cost", (call) => callDollars(call.costUsd)),
         figures("Saved", (call) => callDollars(call.savedUsd)),
-      ],
+      ].filter(Boolean),
       calls,
     ),
   ];

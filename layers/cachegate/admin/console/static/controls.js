@@ -5,29 +5,24 @@ import { h } from "./dom.js";
 
 /** A row of links, one of which may be current. Each choice is `[text, changes to the address, whether current]`. */
 export function choices(label, entries) {
-  return h(
-    "div.choices",
-    { role: "group", "aria-label": label },
-    entries.map(([text, changes, current]) =>
-      h(
-        "a",
-        { id: `${label}-${text}`.replaceAll(" ", "-"), href: addressWith(changes), "aria-current": current },
-        text,
-      ),
-    ),
-  );
+  const onclick = (event) => event.target.focus(); // Safari gives a pressed link no focus.
+  const choice = ([text, changes, current]) => {
+    const id = `${label}-${text}`.replaceAll(" ", "-");
+    return h("a", { id, href: addressWith(changes), "aria-current": current, onclick }, text);
+  };
+  return h("div.choices", { role: "group", "aria-label": label }, entries.map(choice));
 }
 
-/** Sets the parameter `name`. Each option is `[value, text]`. */
-export function select(label, name, options, chosen = "") {
-  const onchange = (event) => go(addressWith({ [name]: event.target.value }));
+/** Sets the parameter `name`, and makes the changes in `also`. Each option is `[value, text]`. */
+export function select(label, name, options, chosen, also = {}) {
+  const onchange = (event) => go(addressWith({ ...also, [name]: event.target.value }));
   return h(
-    "span.field",
+    "form.field",
     h("label", { for: name }, label),
     h(
       "select",
       { id: name, onchange },
-      options.map(([value, text]) => Object.assign(h("option", text), { value, selected: value === chosen })),
+      options.map(([value, text]) => h("option", { value, selected: value === chosen }, text)),
     ),
   );
 }

@@ -1,58 +1,58 @@
-// Compares two lists of lines.
+// Draws the difference between two lists of lines, with the words that changed marked.
 
-const MAX_CELLS = 4_000_000;
+import { empty, h, note } from "./dom.js";
+import { plural } from "./format.js";
+import "./vendor/jsdiff.min.js";
 
-/** Returns `{kind, text}` for each line, where `kind` is "same", "removed" or "added". */
-export function diff(before, after) {
-  const shorter = Math.min(before.length, after.length);
-  let [head, tail] = [0, 0];
-  while (head < shorter && before[head] === after[head]) head++;
-  while (head + tail < shorter && before.at(-1 - tail) === after.at(-1 - tail)) tail++;
-  const middle = (lines) => lines.slice(head, lines.length - tail);
+const CONTEXT_LINES = 3;
+const MAX_MS = 3000; // Comparing two long texts that are shuffled could freeze the page.
+
+export function difference(before, after) {
+  const deadline = Date.now() + MAX_MS;
+  const runs = Diff.diffArrays(before, after, { timeout: MAX_MS });
+  if (!runs) return empty("Too different to line up", "To read a version whole, compare it with nothing.");
+  const total = (kind) => runs.reduce((sum, run) => sum + (run[kind] ? run.count : 0), 0);
+  if (total("added") + total("removed") === 0) return empty("No difference", "These versions have the same text.");
+
+  function draw(run, index) {
+    const [previous, next] = [runs[index - 1], runs[index + 1]];
+    if (run.removed && next?.added) return replaced(run.value, next.value, deadline);
+    if (run.removed) return lines("del", run.value);
+    if (run.added) return !previous?.removed && lines("ins", run.value);
+    return unchanged(run.value, previous ? CONTEXT_LINES : 0, next ? CONTEXT_LINES : 0);
+  }
+  return [note(`${plural(total("added"), "line")} added, ${total("removed")} removed.`), h("div.diff", runs.map(draw))];
+}
+
+const lines = (tag, contents) => contents.map((content) => h(tag, content));
+
+/** Folds all but the `first` and the `last` lines. */
+function unchanged(texts, first, last) {
+  const skipped = texts.length - first - last;
+  if (skipped <= 1) return lines("div", texts);
+  const fold = h("div.skipped", plural(skipped, "unchanged line"));
+  return [lines("div", texts.slice(0, first)), fold, lines("div", texts.slice(first + skipped))];
+}
+
+function replaced(before, after, deadline) {
+  // As many lines on each side were most likely edited one by one, and are easier to read in pairs.
+  if (before.length === after.length && before.length > 1)
+    return before.map((line, index) => replaced([line], [after[index]], deadline));
+  const parts = Diff.diffWordsWithSpace(before.join("\n"), after.join("\n"), { timeout: deadline - Date.now() });
   return [
-    ...marked("same", before.slice(0, head)),
-    ...align(middle(before), middle(after)),
-    ...marked("same", before.slice(before.length - tail)),
+    lines("del", parts ? marked(parts, "added") : before),
+    lines("ins", parts ? marked(parts, "removed") : after),
   ];
 }
 
-/** Replaces each run of lines that are more than `context` from any change with `{kind: "skipped", count}`. */
-export function folded(lines, context) {
-  const result = [];
-  lines.forEach((line, index) => {
-    const nearby = lines.slice(Math.max(0, index - context), index + context + 1);
-    if (nearby.some(({ kind }) => kind !== "same")) result.push(line);
-    else if (result.at(-1)?.kind === "skipped") result.at(-1).count++;
-    else result.push({ kind: "skipped", count: 1 });
-  });
-  return result;
-}
-
-/** By longest common subsequence. Where that would freeze the page, all lines count as replaced. */
-function align(before, after) {
-  const lines = [];
-  let [i, j] = [0, 0];
-  if (before.length * after.length <= MAX_CELLS) {
-    const common = commonLengths(before, after);
-    while (i < before.length && j < after.length) {
-      const kind = before[i] === after[j] ? "same" : common[i + 1][j] >= common[i][j + 1] ? "removed" : "added";
-      lines.push({ kind, text: kind === "added" ? after[j] : before[i] });
-      if (kind !== "added") i++;
-      if (kind !== "removed") j++;
-    }
+/** One side's lines, each as a list of texts and marks. The parts of the `otherSide` are left out. */
+function marked(parts, otherSide) {
+  const side = [[]];
+  for (const { value, added, removed } of parts.filter((part) => !part[otherSide])) {
+    value.split("\n").forEach((text, index) => {
+      if (index > 0) side.push([]);
+      side.at(-1).push(text && (added || removed) ? h("mark", text) : text);
+    });
   }
-  return [...lines, ...marked("removed", before.slice(i)), ...marked("added", after.slice(j))];
+  return side;
 }
-
-/** `[i][j]` is how many lines `before` from `i` on and `after` from `j` on have in common. */
-function commonLengths(before, after) {
-  const common = Array.from({ length: before.length + 1 }, () => new Uint32Array(after.length + 1));
-  for (let i = before.length - 1; i >= 0; i--) {
-    for (let j = after.length - 1; j >= 0; j--) {
-      common[i][j] = before[i] === after[j] ? common[i + 1][j + 1] + 1 : Math.max(common[i + 1][j], common[i][j + 1]);
-    }
-  }
-  return common;
-}
-
-const marked = (kind, lines) => lines.map((text) => ({ kind, text }));

@@ -28,28 +28,46 @@ export const note = (...children) => h("p.note", children);
 export const badge = (text, tone = "plain") => h(`span.badge.${tone}`, text);
 export const section = (title, ...children) => h("section", { "aria-label": title }, h("h2", title), children);
 export const empty = (title, ...children) => h("div.state", h("strong", title), h("p", children));
+export const notice = (tone, ...children) => h(`p.notice.${tone}`, children);
+export const summary = (tone = "neutral", headline, ...paragraphs) =>
+  h(`div.summary.${tone}`, h("strong", headline), nodes(paragraphs.map((text) => text && h("p", text))));
+export const caveats = (texts) =>
+  h(
+    "details",
+    h("summary", "Where this can mislead"),
+    h(
+      "ul",
+      texts.map((text) => h("li", text)),
+    ),
+  );
 
-export function failure(error) {
-  const isTemporary = !(error.status >= 400 && error.status < 500) || error.status === 429;
+/** A refusal is an answer, and is said plainly. Any other failure may pass, so it can be tried again. */
+export function failure({ status, message }) {
+  if (status >= 400 && status < 500 && status !== 429) return h("p.state", message);
   return h(
     "div.state.failed",
     { role: "alert" },
     h("strong", "This could not be shown."),
-    h("p", error.message),
-    isTemporary && h("button", { onclick: () => location.reload() }, "Try again"),
+    h("p", message),
+    h("button", { onclick: () => location.reload() }, "Try again"),
   );
 }
 
-/** Says that it is loading, and then holds what `load` returns, or its error. */
+/** Says that it is loading, and then has what `load` returns, or its error. */
 export function deferred(load) {
   const element = h("div", { "aria-busy": "true" }, h("p.state.loading", { role: "status" }, "Loading…"));
-  load()
+  element.loading = load()
     .catch(failure)
     .then((content) => {
       fill(element, content);
       element.removeAttribute("aria-busy");
     });
   return element;
+}
+
+/** Waits for each deferred part of an element, and for those that they bring. */
+export async function loaded(element) {
+  while (element.querySelector("[aria-busy]")) await element.querySelector("[aria-busy]").loading;
 }
 
 /** Each tile is `[title, figure, remark]`. */

@@ -8,14 +8,19 @@ const number = (value, digits, options) =>
   value.toLocaleString("en-US", { minimumFractionDigits: digits, maximumFractionDigits: digits, ...options });
 const money = (amount, digits, signDisplay) =>
   number(amount, digits, { style: "currency", currency: "USD", signDisplay });
-const digitsFor = (amount) => (amount !== 0 && Math.abs(amount) < 0.01 ? 4 : 2);
+/** Under a cent, three significant digits, so that the calls of a cheap model differ. The API has nine places. */
+const digitsFor = (amount, least = 2) =>
+  Math.abs(amount) < 1e-9 || Math.abs(amount) >= 0.01
+    ? least
+    : Math.min(9, 2 - Math.floor(Math.log10(Math.abs(amount))));
 const inUtc = (options) => (time) => new Date(time).toLocaleString("en-GB", { timeZone: "UTC", ...options });
 
 export const count = known((value) => number(value, 0));
 export const dollars = known((amount) => money(amount, digitsFor(amount), "negative"));
-export const callDollars = known((amount) => money(amount, 4, "negative"));
+export const callDollars = known((amount) => money(amount, digitsFor(amount, 4), "negative"));
 export const dollarChange = known((amount) => money(amount, digitsFor(amount), "exceptZero"));
 export const percent = known((share) => number(share, 1, { style: "percent", signDisplay: "negative" }));
+export const score = known((value) => value.toLocaleString("en-US", { maximumSignificantDigits: 3 }));
 export const milliseconds = known((value) => `${count(value)} ms`);
 export const plural = (value, noun) => `${count(value)} ${noun}${value === 1 ? "" : "s"}`;
 

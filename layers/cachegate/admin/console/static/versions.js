@@ -1,17 +1,14 @@
 // What prompts and tool sets share: a history, and the difference between two versions.
 
-import { ApiError, get } from "./api.js";
+import { get } from "./api.js";
 import { select } from "./controls.js";
-import { diff, folded } from "./diff.js";
-import { column, deferred, empty, h, note, paged, section, table } from "./dom.js";
-import { NONE, moment, plural } from "./format.js";
-
-const CONTEXT_LINES = 3;
-const LINE_TAGS = { same: "div", removed: "del", added: "ins" };
+import { difference } from "./diff.js";
+import { column, deferred, h, paged, section, table } from "./dom.js";
+import { NONE, moment } from "./format.js";
 
 export const versionNumbers = (stored) => Array.from({ length: stored.latest }, (_, index) => stored.latest - index);
 
-/** `stored` is the API's answer for the prompt or tool set at `path`, which holds the first page of its history. */
+/** `stored` is the API's answer for the prompt or tool set at `path`, which has the first page of its history. */
 export function historySection(path, stored) {
   async function load(cursor) {
     const { history, next } = cursor ? await get(path, { cursor }) : stored;
@@ -29,51 +26,44 @@ export function historySection(path, stored) {
   );
 }
 
-/** Compares the versions `from` and `to` of the query, which default to the last two. Version 0 is empty. */
-export function diffSection(path, stored, query) {
-  const to = query.to ?? String(stored.latest);
-  const from = query.from ?? String(Math.max(0, to - 1));
-  const options = versionNumbers(stored).map((number) => [String(number), `version ${number}`]);
+/** What a version is now, each as `[text, tone]`. Those that get calls have a tone. */
+export function rolesOf({ labels = {}, canaries = {}, retired = [], purged }, version) {
+  return [
+    ...Object.entries(labels).map(([label, target]) => target === version && [label, "good"]),
+    ...Object.entries(canaries).map(
+      ([label, canary]) => canary.version === version && [`canary: ${canary.percent}% of ${label}`, "fair"],
+    ),
+    purged.includes(version) ? ["purged"] : retired.includes(version) && ["retired"],
+  ].filter(Boolean);
+}
 
-  async function linesOf(version) {
-    if (stored.purged.includes(Number(version)))
-      throw new ApiError(404, `Version ${version} was purged, so its text is gone.`);
-    return version === "0" ? [] : contentLines(await get([...path, "versions", version]));
-  }
-  async function compare() {
-    const lines = diff(...(await Promise.all([from, to].map(linesOf))));
-    const [added, removed] = ["added", "removed"].map((kind) => lines.filter((line) => line.kind === kind).length);
-    if (added + removed === 0) return empty("No difference", "These versions have the same text.");
-    return [
-      note(`${plural(added, "line")} added, ${removed} removed.`),
-      h("div.diff", folded(lines, CONTEXT_LINES).map(drawLine)),
-    ];
-  }
+/** Compares the versions `from` and `to` of the query. Version 0 is empty. */
+export function diffSection(path, stored, query) {
+  const { from, to } = versionsToCompare(stored, query);
+  const name = (number) => [`version ${number}`, ...rolesOf(stored, number).map(([text]) => text)].join(", ");
+  const options = versionNumbers(stored).map((number) => [number, name(number)]);
+  const linesOf = async (version) => (version === 0 ? [] : (await get([...path, "versions", version, "text"])).lines);
   return section(
     "Difference",
-    h("div.toolbar", select("From", "from", [...options, ["0", "nothing"]], from), select("To", "to", options, to)),
-    deferred(compare),
+    h(
+      "div.toolbar",
+      select("From", "from", [...options, [0, "nothing"]], from, { to }),
+      select("To", "to", options, to),
+    ),
+    deferred(async () => difference(...(await Promise.all([from, to].map(linesOf))))),
   );
 }
 
-function drawLine({ kind, text, count }) {
-  return kind === "skipped" ? h("div.skipped", plural(count, "unchanged line")) : h(LINE_TAGS[kind], text);
-}
-
-/** A version's content in the order that the model reads it, each block under the name of its place. */
-function contentLines({ toolSet, tools = [], system = [], messages = [], variables = [] }) {
-  const blocks = (place, list) =>
-    list.flatMap((block, index) => [
-      `[${place}.${index}]`,
-      ...(block.text ?? JSON.stringify(block, null, 2)).split("\n"),
-    ]);
-  return [
-    ...(toolSet ? [`[tool set] ${toolSet}`] : []),
-    ...blocks("tools", tools),
-    ...blocks("system", system),
-    ...messages.flatMap(({ role, content }, index) => [`[${role}]`, ...blocks(`messages.${index}`, content)]),
-    ...(variables.length > 0 ? [`[variables] ${variables.join(", ")}`] : []),
-  ];
+/** By default, what callers get now against what they may get next: a label against its canary, or the latest. */
+function versionsToCompare(stored, query) {
+  const { labels = {}, canaries = {} } = stored;
+  const label = [canaries.prod && "prod", ...Object.keys(canaries), "prod", ...Object.keys(labels)].find((each) =>
+    Object.hasOwn(labels, each),
+  );
+  const readable = versionNumbers(stored).filter((number) => !stored.purged.includes(number));
+  const to = Number(query.to ?? canaries[label]?.version ?? readable[0] ?? stored.latest);
+  const base = label && labels[label] !== to ? labels[label] : readable.find((number) => number < to);
+  return { from: Number(query.from ?? base ?? 0), to };
 }
 
 function changeInWords({ action, version, label, previous, canary, endedCanary }) {

@@ -1,29 +1,40 @@
 // Why one period cost more or less than another.
 //
-// Cost is calls × what a call would cost uncached × the share of that which was paid. The factor that moved most, in
-// the direction that the cost did, is given as the reason.
+// Cost is calls × what a call would cost uncached × the share of that which planned calls paid × what a holdout adds.
+// The factor that moved most, in the direction that the cost did, is given as the reason.
 
-import { count, dollars, percent } from "../format.js";
-import { hitRate, uncachedCost } from "../totals.js";
+import { callDollars, count, dollars, percent } from "../format.js";
+import { hitRate, planned, uncachedCost } from "../totals.js";
 
 export const CACHING_SAVED_LESS = "Caching saved less";
 
+const growth = (of) => (old, now) => of(now) / of(old);
+const paidShare = (row) => row.costUsd / uncachedCost(row);
+// A group that was all in the holdout has no planned calls to compare.
+const plannedGrowth = (old, now) => growth(paidShare)(planned(old), planned(now)) || 1;
+const holdoutShare = (row) => percent(1 - uncachedCost(planned(row)) / uncachedCost(row));
+
 const FACTORS = [
   {
-    of: (row) => row.costRequests,
+    ratio: growth((row) => row.costRequests),
     words: ["More calls", "Fewer calls"],
     detail: (old, now) => `from ${count(old.costRequests)} to ${count(now.costRequests)}`,
   },
   {
-    of: uncachedPerCall,
+    ratio: growth(uncachedPerCall),
     words: ["Longer calls or costlier models", "Shorter calls or cheaper models"],
     detail: (old, now) =>
-      `from ${dollars(uncachedPerCall(old))} to ${dollars(uncachedPerCall(now))} a call, before caching`,
+      `from ${callDollars(uncachedPerCall(old))} to ${callDollars(uncachedPerCall(now))} a call, before caching`,
   },
   {
-    of: (row) => row.costUsd / uncachedCost(row),
+    ratio: plannedGrowth,
     words: [CACHING_SAVED_LESS, "Caching saved more"],
-    detail: (old, now) => `hit rate from ${hitRate(old)} to ${hitRate(now)}`,
+    detail: (old, now) => `hit rate from ${hitRate(planned(old))} to ${hitRate(planned(now))}`,
+  },
+  {
+    ratio: (old, now) => growth(paidShare)(old, now) / plannedGrowth(old, now),
+    words: ["The holdout cost more", "The holdout cost less"],
+    detail: (old, now) => `from ${holdoutShare(old)} to ${holdoutShare(now)} of the traffic`,
   },
 ];
 
@@ -55,8 +66,8 @@ function reason(old, now) {
   if (!old?.costUsd) return { reason: "New in this period" };
   if (!now?.costUsd) return { reason: "No billed calls in this period" };
   const rose = now.costUsd > old.costUsd;
-  const ratio = ({ of }) => (rose ? of(now) / of(old) : of(old) / of(now));
-  const { words, detail } = FACTORS.reduce((most, factor) => (ratio(factor) > ratio(most) ? factor : most));
+  const moved = ({ ratio }) => (rose ? ratio(old, now) : ratio(now, old));
+  const { words, detail } = FACTORS.reduce((most, factor) => (moved(factor) > moved(most) ? factor : most));
   return { reason: words[rose ? 0 : 1], detail: detail(old, now) };
 }
 

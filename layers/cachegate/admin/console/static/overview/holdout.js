@@ -1,7 +1,7 @@
 // The saving as Bedrock's own counts show it: planned conversations against those that were served as sent.
 
 import { get } from "../api.js";
-import { column, deferred, figures, h, note, section, table } from "../dom.js";
+import { caveats, column, deferred, figures, h, note, section, table } from "../dom.js";
 import { NONE, count, dollars, percent } from "../format.js";
 import { hitRate } from "../totals.js";
 
@@ -13,11 +13,11 @@ const COLUMNS = [
   figures("Hit rate", (arm) => (arm.requests > 0 ? hitRate(arm) : NONE)),
 ];
 
-export function holdoutSection(team, period) {
+export function holdoutSection({ team, since, until }) {
   return section(
     "Holdout",
     deferred(async () => {
-      const report = await get(["holdout"], { team, ...period });
+      const report = await get(["holdout"], { team, since, until });
       if (report.percent === 0 && report.holdout.requests === 0) {
         return note(
           "To measure Cachegate's saving rather than estimate it, an operator can serve some conversations as sent: ",
@@ -30,14 +30,7 @@ export function holdoutSection(team, period) {
           { name: "By Cachegate's plan", ...report.planned },
           { name: "As sent", ...report.holdout },
         ]),
-        h(
-          "details",
-          h("summary", "Where this can mislead"),
-          h(
-            "ul",
-            report.caveats.map((caveat) => h("li", caveat)),
-          ),
-        ),
+        caveats(report.caveats),
       ];
     }),
   );

@@ -6,7 +6,7 @@ import { columnChart, dollarAxis } from "../chart.js";
 import { column, deferred, h, link, note, section, table } from "../dom.js";
 import * as format from "../format.js";
 import { days, length } from "../period.js";
-import { HIT_RATE_TARGET, TOTALS_COLUMNS, hitRate } from "../totals.js";
+import { HIT_RATE_TARGET, TOTALS_COLUMNS, hitRate, planned } from "../totals.js";
 
 const MAX_DAILY_COLUMNS = 92;
 
@@ -20,7 +20,7 @@ const INTERVALS = {
 };
 
 export function intervalOf(period) {
-  if (length(period) === 1) return "hour";
+  if (length(period) === 1 && !period.tag) return "hour"; // Tags are totalled only by day.
   return length(period) > MAX_DAILY_COLUMNS ? "month" : "day";
 }
 
@@ -36,10 +36,7 @@ export function timelineSection(report, filters) {
       hourly.items.length > 0 && timeline("hour", hourly, filters),
     ];
   }
-  return section(
-    `By ${interval} (UTC)`,
-    interval === "hour" ? deferred(hours) : timeline(interval, report, filters),
-  );
+  return section(`By ${interval} (UTC)`, interval === "hour" ? deferred(hours) : timeline(interval, report, filters));
 }
 
 function timeline(interval, { items: rows, hitRateWithoutHoldout }, period) {
@@ -74,7 +71,7 @@ function timeline(interval, { items: rows, hitRateWithoutHoldout }, period) {
     ),
   });
   const rate = columnChart({
-    title: hitRateWithoutHoldout === null ? "Hit rate" : "Hit rate, with holdout",
+    title: hitRateWithoutHoldout === null ? "Hit rate" : "Hit rate, without the holdout",
     keys: [
       ["read", "Meets the target"],
       ["below", "Below it"],
@@ -83,8 +80,12 @@ function timeline(interval, { items: rows, hitRateWithoutHoldout }, period) {
     axis: (value) => `${100 * value}%`,
     top: 1,
     line: HIT_RATE_TARGET,
-    columns: columns(hitRate, (row) =>
-      row.inputTokens === null ? null : [[row.hitRate < HIT_RATE_TARGET ? "below" : "read", row.hitRate ?? 0]],
+    columns: columns(
+      (row) => hitRate(planned(row)),
+      (row) => {
+        const rate = planned(row).hitRate ?? 0;
+        return row.inputTokens === null ? null : [[rate < HIT_RATE_TARGET ? "below" : "read", rate]];
+      },
     ),
   });
   const name = (row) => (href ? link(href(row[interval]), label(row[interval])) : label(row[interval]));

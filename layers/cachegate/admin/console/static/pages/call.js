@@ -3,8 +3,8 @@
 import { address } from "../address.js";
 import { ApiError, get } from "../api.js";
 import { hasFailed } from "../call-list.js";
-import { column, empty, figures, h, link, note, properties, section, table, tiles } from "../dom.js";
-import { callDollars, count, milliseconds, moment, placeInWords, plural } from "../format.js";
+import { column, empty, figures, h, link, note, properties, section, summary, table, tiles } from "../dom.js";
+import { callDollars, count, milliseconds, moment, placeInWords, plural, score } from "../format.js";
 import { pointsOf, promptFigure, promptTokens } from "../prompt-bar.js";
 
 const HEADLINES = {
@@ -22,14 +22,14 @@ export default async function call({ id }) {
   return {
     title: `Call at ${moment(call.time)} UTC`,
     content: [
-      summary(call),
+      outcome(call),
       tiles(
         [
           "Cost",
           callDollars(call.costUsd),
           estimatedCharge
             ? `The budget was charged an estimate of ${callDollars(call.chargedUsd)}`
-            : "Input and output",
+            : `Input and output${call.feesLeftOut.length > 0 ? ", without the fees named below" : ""}`,
         ],
         ["Saved by caching", callDollars(call.savedUsd), "Against no caching, net of writes"],
         ["Saved by Cachegate", callDollars(call.savedVsAsSentUsd), "Estimate, against the call as sent"],
@@ -45,16 +45,12 @@ export default async function call({ id }) {
   };
 }
 
-function summary(call) {
+function outcome(call) {
   const headline = hasFailed(call)
     ? `The call failed with ${call.error ?? "an error"} (${call.status}).`
     : (HEADLINES[call.outcome] ?? "The outcome is unknown.");
-  return h(
-    call.outcome === "hit" && !hasFailed(call) ? "div.summary" : "div.summary.neutral",
-    h("strong", headline),
-    call.explanation && h("p", call.explanation),
-    call.fix && h("p", h("b", "Fix: "), call.fix),
-  );
+  const tone = call.outcome === "hit" && !hasFailed(call) ? "good" : "neutral";
+  return summary(tone, headline, call.failure, call.explanation, call.fix && [h("b", "Fix: "), call.fix]);
 }
 
 function prompt(call) {
@@ -86,24 +82,36 @@ function points(call) {
 
 function details(call) {
   const { workload, conversation, prompt, version } = call;
+  const day = call.time.slice(0, 10);
+  const thatDay = (page, query) => address(page, { ...query, since: day, until: day });
   return properties(
     ["Cause", call.cause && [call.cause, call.place && [" at ", h("code", call.place)]]],
-    ["Workload", link(address("calls", { workload }), workload)],
+    ["Workload", link(thatDay("calls", { workload }), workload)],
     ["Conversation", conversation && link(address("conversation", { id: conversation }), conversation)],
     [
       "Stored prompt",
-      prompt && link(address("prompt", { name: prompt, to: version }), version ? `${prompt}@${version}` : prompt),
+      prompt && link(thatDay("prompt", { name: prompt, to: version }), version ? `${prompt}@${version}` : prompt),
     ],
+    ...Object.entries(call.tags).map(([name, value]) => [
+      `Tag ${name}`,
+      link(thatDay("calls", { tag: `${name}=${value}` }), value),
+    ]),
+    ...Object.entries(call.scores).map(([name, value]) => [`Score ${name}`, score(value)]),
     ["Model", call.model],
     ["Upstream", call.upstream],
     ["Failed first", call.failovers.join(", ")],
+    [
+      "Unknown usage",
+      call.unknownAttempts > 0 && `${plural(call.unknownAttempts, "attempt")} may also have been billed`,
+    ],
+    ["Fees left out", call.feesLeftOut.join(", ")],
     ["Service tier", call.tier !== "default" && call.tier],
-    ["Key", call.keyId && link(address("calls", { key: call.keyId }), call.keyId)],
+    ["Key", call.keyId && link(thatDay("calls", { key: call.keyId }), call.keyId)],
     ["Holdout", call.arm && (call.arm === "holdout" ? "In the holdout, so served as sent" : "Not in the holdout")],
     ["Repairs", call.repairs.join(", ")],
     ["Planning", call.degraded && "Degraded: a part of Cachegate failed, so its memory was not used"],
     ["First byte", milliseconds(call.firstByteMs)],
-    ["Held", call.heldMs > 0 && `${milliseconds(call.heldMs)}, for another call that was writing the same prefix`],
+    ["Waited", call.heldMs > 0 && `${milliseconds(call.heldMs)}, for another call that was writing the same prefix`],
     ["Request id", h("code", call.id)],
     ["Bedrock's id", call.bedrockRequestId && h("code", call.bedrockRequestId)],
     ["Trace id", call.traceId && h("code", call.traceId)],

@@ -5,15 +5,15 @@ import { getAll } from "../api.js";
 import { badge, column, empty, figures, h, link, section, table } from "../dom.js";
 import { NONE, moment } from "../format.js";
 
-export default async function prompts({ since, until }) {
+export default async function prompts({ team }) {
   const [prompts, toolSets] = await Promise.all([getAll(["prompts"]), getAll(["tool-sets"])]);
-  const name = (page) => column("Name", (row) => link(address(page, { name: row.name, since, until }), row.name));
+  const name = (page) => column("Name", (row) => link(address(page, { name: row.name }), row.name));
   const latest = [
     figures("Latest version", (row) => row.latest),
     figures("Changed (UTC)", (row) => moment(row.updated)),
   ];
   return {
-    title: "Prompts",
+    title: `Prompts of ${team}`,
     content: [
       prompts.items.length === 0
         ? empty(
