@@ -89,7 +89,7 @@ def _serve_console() -> None:
     click.echo("Sending a week of made-up calls to an emulated Bedrock, so all figures are simulated...")
     with serving_week() as (url, key), suppress(KeyboardInterrupt):
         click.echo(f"\nOpen     {url}{CONSOLE_PATH}\nSign in  {key}\n")
-        click.echo("Yesterday cost more than the day before: see if you can find out why. Ctrl-C stops the server.")
+        click.echo("Why did yesterday cost more? Which customer costs most? Is the canary as good? Ctrl-C stops it.")
         threading.Event().wait()
 
 

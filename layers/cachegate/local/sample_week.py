@@ -1,10 +1,11 @@
 """A simulated week at a ferry line, for `cachegate demo --console`.
 
-Made-up calls go through the real gateway to the emulator, on a clock that is moved to the time of each. Yesterday has
-two mistakes to find: a clock in an agent's system prompt, and a canary that puts the passenger's name first.
+Made-up calls go through the real gateway to the emulator, on a clock that is moved to the time of each. There are
+two things to find: an agent whose cache broke yesterday, and a canary that is cheaper but scores worse.
 """
 
 import random
+import re
 import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
@@ -28,7 +29,14 @@ _YESTERDAY = _DAYS - 2
 _SONNET = "/model/global.anthropic.claude-sonnet-4-6/converse"
 _OPUS = "/model/global.anthropic.claude-opus-4-8/converse"
 _PROMPT = "/v1/prompts/passenger-help"
-_TEAMS = [directory.Team("bookings", directory.Limits(monthly_budget_usd=40), holdout=15), directory.Team("harbour")]
+_TEAMS = [
+    directory.Team("bookings", directory.Limits(monthly_budget_usd=40), holdout=15, tags=("customer",)),
+    directory.Team("harbour"),
+]
+_CUSTOMERS = {"Island Tours": 6, "Coastal Coaches": 3, "Gannet Freight": 2, "Eider Cycling Club": 1}
+"""Each with its weight in the traffic."""
+_HELPFUL = {"passenger-help@1": 0.8, "passenger-help@2": 0.9, "passenger-help@3": 0.5}
+"""How often passengers find each version's answer helpful."""
 _TOOLS = [
     {"toolSpec": {"name": name, "description": description, "inputSchema": {"json": {"type": "object"}}}}
     for name, description in {
@@ -45,6 +53,8 @@ class SampleRequest(NamedTuple):
     path: str
     body: Json
     method: str = "POST"
+    satisfaction: float | None = None
+    """From 0 to 1, if the reply gets a score. The lower it is, the better a version must be to count as helpful."""
 
 
 class SampleApplication(NamedTuple):
@@ -81,16 +91,22 @@ def serving_week() -> Iterator[tuple[str, str]]:
                 if moment > now:
                     break
                 clock.now = moment
-                reply = http.request(
-                    request.method, server.url + request.path, json=request.body, headers={"x-api-key": key}
-                )
-                if reply.status >= 400:
-                    raise Unavailable(f"The gateway refused a simulated request: {reply.data.decode()}")
+                _send(http, server.url, key, request)
             clock.now = None
             reader = keys.create_key(
                 tables.registry, "bookings", now, scopes=("read", "observe"), note="Simulated week"
             )
             yield server.url, reader[1]
+
+
+def _send(http: urllib3.PoolManager, url: str, key: str, request: SampleRequest) -> None:
+    reply = http.request(request.method, url + request.path, json=request.body, headers={"x-api-key": key})
+    if reply.status >= 400:
+        raise Unavailable(f"The gateway refused a simulated request: {reply.data.decode()}")
+    if request.satisfaction is not None:
+        is_helpful = request.satisfaction > 1 - _HELPFUL[reply.headers["x-cachegate-prompt"]]
+        path = f"/v1/requests/{reply.headers['x-cachegate-request-id']}/scores"
+        _send(http, url, key, SampleRequest(0, path, {"name": "helpful", "value": int(is_helpful)}))
 
 
 def _week(registry: Table, start: float) -> Iterator[tuple[float, str, SampleRequest]]:
@@ -108,12 +124,13 @@ def _week(registry: Table, start: float) -> Iterator[tuple[float, str, SampleReq
 
 def _releases() -> Iterator[SampleRequest]:
     rules, name = handbook("winter"), {"text": "The passenger is {{name}}."}
-    revised = {"text": rules.replace("in one sentence", "in two sentences") + "\nRefund any cancelled sailing."}
+    revised = rules.replace("in one sentence", "in two sentences") + "\nRefund any cancelled sailing."
+    shortened = re.sub(r" Bicycles and dogs.*", "", revised)
     yield SampleRequest(0, "/v1/tool-sets/timetable/versions", {"tools": _TOOLS})
     releases: list[tuple[int, list[Json], str, Json]] = [
         (0, [{"text": rules}, name], "The winter timetable", {"version": 1}),
-        (2, [revised, name], "Offer refunds", {"version": 2}),
-        (_YESTERDAY, [name, revised], "Greet by name", {"canary": {"version": 3, "percent": 30}}),
+        (1, [{"text": revised}, name], "Offer refunds", {"version": 2}),
+        (2, [{"text": shortened}, name], "Shorten the handbook", {"canary": {"version": 3, "percent": 50}}),
     ]
     for day, system, note, target in releases:
         content = {"system": system, "variables": ["name"], "toolSet": "timetable@1", "note": note}
@@ -122,20 +139,22 @@ def _releases() -> Iterator[SampleRequest]:
 
 
 def _passenger_chat(rng: random.Random, day: int) -> Iterator[SampleRequest]:
-    """A stored prompt, with no cache points."""
+    """A stored prompt, with no cache points. The passenger scores the first answer."""
     passenger = f"passenger-{rng.randrange(10**6)}"
-    fields = _options(prompt="passenger-help", workload="passenger-chat", conversation=passenger)
+    fields = _options(prompt="passenger-help", workload="passenger-chat", conversation=passenger, tags=_customer(rng))
     fields["promptVariables"] = {"name": {"text": passenger}}
     for turn, messages in enumerate(_turns(rng.sample(QUESTIONS, rng.randint(2, 4)))):
-        yield SampleRequest(40 * turn, _SONNET, {"messages": messages, **fields})
+        yield SampleRequest(
+            40 * turn, _SONNET, {"messages": messages, **fields}, satisfaction=None if turn else rng.random()
+        )
 
 
 def _fleet_agent(rng: random.Random, day: int) -> Iterator[SampleRequest]:
-    """A history that grows fast, with one point of its own after the system prompt."""
+    """A history that grows fast, with one point of its own after the system prompt, which gains a clock."""
     task = f"review-{rng.randrange(10**6)}"
     logs = [ships_log(f"number {ship}, for {task}")[:4000] for ship in range(14)]
     for turn, messages in enumerate(_turns(logs)):
-        clock = [{"text": f"It is minute {turn} of {task}."}] if day == _YESTERDAY else []
+        clock = [{"text": f"It is minute {turn} of {task}."}] if day >= _YESTERDAY else []
         system = [*clock, {"text": handbook("fleet")}, {"cachePoint": {"type": "default"}}]
         options = _options(workload="fleet-agent", conversation=task)
         yield SampleRequest(60 * turn, _OPUS, {"system": system, "messages": messages, **options})
@@ -144,9 +163,10 @@ def _fleet_agent(rng: random.Random, day: int) -> Iterator[SampleRequest]:
 def _claims(rng: random.Random, day: int) -> Iterator[SampleRequest]:
     """Separate questions on one document, in a workload that nobody has named."""
     system, log = [{"text": handbook("claims")}], {"text": ships_log(f"number {rng.randrange(10**6)}")}
+    options = _options(tags=_customer(rng))
     for turn in range(5):
         message = {"role": "user", "content": [log, {"text": f"How late was voyage {rng.randint(1, 160)}?"}]}
-        yield SampleRequest(15 * turn, _SONNET, {"system": system, "messages": [message]})
+        yield SampleRequest(15 * turn, _SONNET, {"system": system, "messages": [message], **options})
 
 
 def _berth_planner(rng: random.Random, day: int) -> Iterator[SampleRequest]:
@@ -173,6 +193,10 @@ def _turns(questions: list[str]) -> Iterator[list[Json]]:
         messages.append({"role": "user", "content": [{"text": question}]})
         yield list(messages)
         messages.append({"role": "assistant", "content": [{"text": "I have looked that up."}]})
+
+
+def _customer(rng: random.Random) -> str:
+    return f"customer={rng.choices(list(_CUSTOMERS), list(_CUSTOMERS.values()))[0]}"
 
 
 def _options(**options: str) -> Json:
