@@ -174,6 +174,8 @@ def test_a_span_counts_from_now(monkeypatch):
         ("teams set search --role bedrock", "not a role's ARN"),
         ("teams set search --tag customer=acme", "Give the name alone"),
         ("teams set search --tag a,b,c,d,e,f,g,h,i,j,k", "at most 10 tags"),
+        ("teams set search --concurrency 0", "from 1 to"),
+        ("keys create search --budget -5", "write it like 1500"),
         ("teams set serach --rate 5", "no team serach"),
         ("teams set search", "give a setting"),
         ("teams set --all --rate 5 --planning on", "--planning alone"),

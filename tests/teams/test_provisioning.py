@@ -33,6 +33,7 @@ FILE = f"""
 [teams.search]
 budget = 500
 rate = 600
+concurrency = 40
 models = ["nova-pro"]
 holdout = 10
 role = "arn:aws:iam::444455556666:role/bedrock"
@@ -60,6 +61,7 @@ def test_apply_shows_its_steps_and_can_be_run_twice():
         "create search",
         "  budget: none -> 500",
         "  rate: none -> 600",
+        "  concurrency: none -> 40",
         "  models: any -> amazon.nova-pro-v1:0",
         "  holdout: none -> 10",
         "  role: none -> arn:aws:iam::444455556666:role/bedrock",

@@ -93,6 +93,29 @@ def test_a_revoked_key_is_refused_at_once(warm):
     assert statuses(warm.instances, warm.key, warm.sibling) == {403}
 
 
+def test_a_revoked_key_uses_none_of_its_teams_limits_and_learns_nothing(warm):
+    instance = warm.instances[0]
+    Client(instance.url, warm.sibling).publish("greeter", system=[{"text": "{{plan}}"}], variables=["plan"])
+    run("teams", "set", "search", "--rate", "3", "--model", "claude-sonnet-*")
+    instance.clock.advance(60)
+    revoked = Client(instance.url, warm.key)
+    revoked.get("/v1/caller")
+    run("keys", "revoke", warm.key)
+    recorded = len(instance.metrics)
+    for reply in [
+        *(revoked.converse(HELLO) for _ in range(4)),
+        *(revoked.converse(HELLO, prompt=name) for name in ("greeter", "absent")),
+        revoked.converse(HELLO, model="amazon.nova-pro-v1:0"),
+        revoked.converse(HELLO, upstream="eu-north-1"),
+        revoked.converse(HELLO, ttl="2h"),
+        revoked.converse([]),
+    ]:
+        assert (reply.status_code, "is revoked" in reply.text) == (403, True)
+        assert [name for name in reply.headers if name.startswith("x-cachegate")] == ["x-cachegate-request-id"]
+    assert len(instance.metrics) == recorded
+    assert [send(instance, warm.sibling).status_code for _ in range(4)] == [200, 200, 200, 429]
+
+
 def test_a_warm_call_reads_once_whether_or_not_it_is_planned(warm):
     for path in (f"/model/{SONNET}/converse", UNPLANNED):
         for table in warm.tables:

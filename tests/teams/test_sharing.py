@@ -7,10 +7,9 @@ import time
 import anthropic
 import pytest
 
-from cachegate.engine.call import Call
 from cachegate.local import sqlite
 from cachegate.local.emulator import Fault
-from cachegate.teams import quota
+from cachegate.teams import shared_limit
 from cachegate.teams.authenticator import FRESHNESS
 from tests.support.bodies import POINT, points, request, text
 from tests.support.gateway import SONNET, Client, Clock, running
@@ -35,7 +34,7 @@ def shared_gateway(tmp_path_factory):
 @pytest.fixture
 def operator(shared_gateway, monkeypatch):
     """Runs a command, and lets the time pass within which every instance follows."""
-    monkeypatch.setattr(quota, "FIRST_WAIT_SECONDS", 30)
+    monkeypatch.setattr(shared_limit, "WAIT_SECONDS", 30)
 
     def run(line):
         output = Terminal("", "")(line, "--data", shared_gateway.folder)
@@ -80,7 +79,7 @@ def test_the_list_holds_however_a_model_is_named(team, operator, allowed):
 
 
 @pytest.mark.parametrize("route", ["converse", "invoke-stream", "messages"])
-def test_past_the_rate_a_call_is_throttled_until_the_next_minute(team, operator, route):
+def test_past_the_rate_a_call_is_throttled_for_a_minute(team, operator, route):
     operator(f"teams set {team.name} --rate 2")
     *served, refused = (team.ask(route) for _ in range(3))
     assert [result.error for result in served] == [None, None]
@@ -132,18 +131,13 @@ def test_a_new_instance_knows_a_limit_from_its_first_call(team, operator, anothe
 
 
 @pytest.mark.parametrize(("limit", "status"), [("--rate 2", 429), ("--budget 0.001", 400)])
-def test_an_idle_instance_learns_of_a_limit_while_it_plans(
-    team, operator, another_instance, settle, monkeypatch, limit, status
-):
+def test_an_idle_instance_knows_a_limit_from_its_next_call(team, operator, another_instance, limit, status):
     operator(f"teams set {team.name} {limit}")
     elsewhere = Client(another_instance.url, team.key)
     assert elsewhere.converse(request(system=())).is_success
-    settle()
     team.gateway.clock.advance(60)
     team.ask("converse"), team.ask("converse")
-    settle()
-    build, calls = Call.build, len(team.sent)
-    monkeypatch.setattr(Call, "build", lambda call: settle() or build(call))
+    calls = len(team.sent)
     assert (elsewhere.converse(request()).status_code, len(team.sent)) == (status, calls)
 
 
@@ -155,6 +149,53 @@ def test_a_first_call_counts_against_the_rate_before_it_ends(team, operator, ano
     status = Client(another_instance.url, team.key).converse(request()).status_code
     over.set()
     assert (status, "metadata" in list(stream)[-1]) == (429, True)
+
+
+@pytest.mark.parametrize("route", ["converse", "messages-stream"])
+def test_past_its_concurrency_a_team_is_told_to_retry_until_a_call_ends(team, operator, route):
+    operator(f"teams set {team.name} --concurrency 1")
+    team.bedrock.inject(Fault("hang", after=1, until=(over := threading.Event())))
+    stream = team.boto3().converse_stream(modelId=SONNET, **request())["stream"]
+    refused = team.ask(route)
+    over.set()
+    assert isinstance(
+        refused.raised, pick(route, team.sdks.boto3.exceptions.ThrottlingException, anthropic.RateLimitError)
+    )
+    assert ("1 calls at once" in refused.message, refused.headers["retry-after"]) == (True, "1")
+    assert "metadata" in list(stream)[-1]
+    assert team.ask(route).error is None
+
+
+@pytest.mark.parametrize("operation", ["converse", "converse-stream"])
+def test_a_call_that_fails_gives_its_reservations_back(team, operator, operation):
+    operator(f"teams set {team.name} --concurrency 1 --budget 1000")
+    for fault in ("throttle", "internal-error", "drop", "cut", "stream-error", "usage-missing"):
+        team.bedrock.inject_at_random({Fault(fault): 1})
+        team.converse(request(), operation=operation)
+        team.bedrock.inject_at_random({})
+        assert team.converse(request()).is_success, fault
+
+
+def test_streams_that_break_before_their_counts_still_spend_a_budget(team, operator):
+    operator(f"teams set {team.name} --budget 0.01")
+    team.bedrock.inject(Fault("cut", after=2))
+    assert [team.ask("converse-stream").status for _ in range(2)][1:] == [400]
+    totals = team.totals()
+    assert (totals["unknownUsageRequests"], totals["costUsd"], totals["chargedUsd"] > 0.01) == (1, None, True)
+
+
+def test_a_keys_budget_outlasts_a_rotation_and_can_be_raised(team, operator):
+    first = Client(team.url, operator(f"keys create {team.name} --budget $0.001").split()[-1])
+    cost = first.record(first.converse(request()))["costUsd"]
+    second = Client(team.url, operator(f"keys rotate {first.key} --overlap 30d").split()[-1])
+    assert [each.converse(request()).status_code for each in (first, second, team)] == [400, 400, 200]
+    plan = second.http.post("/v1/plan", json={"modelId": SONNET, "request": request()})
+    assert "of its monthly budget of $0.0010" in plan.json()["detail"]
+    caller = second.get("/v1/caller")
+    assert (caller["keyBudgetUsd"], caller["keySpentUsd"]) == (0.001, pytest.approx(cost))
+    assert " of $50.0" in operator(f"keys set {second.key} --budget 50")
+    assert second.converse(request()).is_success
+    assert "budget: 0.001 -> 50" in operator(f"teams history {team.name}")
 
 
 @pytest.mark.parametrize("whom", ["one", "all"])

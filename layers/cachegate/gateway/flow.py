@@ -11,8 +11,6 @@ from cachegate.bedrock.call_errors import CallError, call_error_of
 from cachegate.bedrock.client import BedrockResponse
 from cachegate.bedrock.models import ModelResolver
 from cachegate.deployment import Services
-from cachegate.engine.decide import Snapshot
-from cachegate.engine.estimate import cautious_usage
 from cachegate.engine.stored_prompts import UnfitVersion
 from cachegate.errors import Unauthenticated
 from cachegate.gateway import failover, media, relay
@@ -23,7 +21,6 @@ from cachegate.gateway.readers import UpstreamRequest
 from cachegate.gateway.recording import record_call, record_unreadable
 from cachegate.memory.rejected_points import rejects_points
 from cachegate.planning.points import Repair
-from cachegate.planning.pricing import price_call
 from cachegate.storage.background_table import TimeBudget
 from cachegate.teams import revocations
 from cachegate.teams.authenticator import Caller
@@ -46,8 +43,7 @@ def call_model(read: RouteReader, services: Services, http: HttpRequest, caller:
     call = ModelCall.of(services, http, caller, request)
     try:
         plan(services, call)
-        call.admission = services.quota.admit(caller, partial(_estimate_usd, call))
-        call.budget_warning = call.admission and call.admission.warning
+        call.admission = services.quota.admit(caller, call.estimate_usd)
         call.claim()
         if isinstance(response := failover.first_reply(call, _send, services.clock), CallError):
             raise replace(response)
@@ -75,35 +71,25 @@ def plan(services: Services, call: ModelCall) -> None:
 
     The same read shows whether the caller's key has just been revoked. If so, the caller is told that and nothing else.
     """
-
-    def upstream_for(snapshot: Snapshot) -> str:
-        call.upstreams = failover.in_order(call.eligible, snapshot, services.clock)
-        return call.upstream.cache
-
     try:
         check_model(call.caller, [call.model.id, call.model.name])
-        call.eligible = failover.eligible(services.upstreams, call.caller, call.request)
-        call.upstreams = failover.in_order(call.eligible, None, services.clock)
+        also_read = [revocations.notice_key(call.caller.namespace), *failover.choose(call)]
         if call.plan_input:
-            call.plan([revocations.notice_key(call.caller.namespace)], upstream_for)
+            call.plan(also_read, partial(failover.reorder, call))
         media.check_owner(call, services.team_media)
     finally:
         revocations.refuse_if_revoked(call.caller, call.table, call.found)
-
-
-def _estimate_usd(call: ModelCall) -> float:
-    return price_call(call.model, [cautious_usage(call)], region=call.upstream.region).charged_usd
 
 
 def _send(call: ModelCall) -> BedrockResponse | CallError:
     """Tries the call's present upstream. If that rejects the cache points, it is sent again without them."""
     reply = _invoke(call)
     while isinstance(reply, CallError) and _amend(call, reply):
-        reply = _invoke(call)
+        reply = _invoke(call, after=reply)
     has_points = call.decision and call.decision.plan.points
     if isinstance(reply, CallError) and has_points and rejects_points(reply.status, reply.message):
         blame_points = call.remove_points(reply.message)
-        if not isinstance(reply := _invoke(call), CallError):
+        if not isinstance(reply := _invoke(call, after=reply), CallError):
             blame_points()
     return reply
 
@@ -118,8 +104,9 @@ def _amend(call: ModelCall, refusal: CallError) -> bool:
     return True
 
 
-def _invoke(call: ModelCall) -> BedrockResponse | CallError:
+def _invoke(call: ModelCall, after: CallError | None = None) -> BedrockResponse | CallError:
     """Returns once Bedrock has sent the headers of a successful reply, or the whole of an error."""
+    call.lost_attempts += after.unknown_attempts if after else 0
     http, request, bedrock, call.was_sent = call.http, call.request, call.upstream.client, True
     # Until a buffered reply is whole, API Gateway hears nothing, however much Bedrock has sent.
     deadline = http.deadline if request.streams else min(http.deadline, http.started + bedrock.silence)

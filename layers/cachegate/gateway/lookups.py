@@ -105,7 +105,7 @@ def _count(services: Services, http: HttpRequest, caller: Caller, model: Model, 
 def _look_up(
     services: Services, caller: Caller, model: Model, send: Callable[[BedrockClient], BedrockResponse]
 ) -> HttpResponse:
-    upstreams = services.upstreams.for_model(services.upstreams.of_team(caller.team, caller.role), model)
+    upstreams = services.upstreams.in_turn(services.upstreams.of_team(caller.team, caller.role), model)
     return _relayed(failover.look_up(upstreams, send))
 
 
