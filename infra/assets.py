@@ -16,7 +16,7 @@ PYTHON = "3.13"
 MODELS_FILE = "models.toml"
 
 _PACKAGE = ROOT / "layers" / "cachegate"
-_NOT_ON_LAMBDA = {"__main__.py", "advice", "cli", "local"}
+_NOT_ON_LAMBDA = {"__main__.py", "advice", "cli", "local", "plugin"}
 # botocore's models of all other services are a third of the layer. STS is here for credentials that assume a role.
 _AWS_SERVICES = {"bedrock", "bedrock-runtime", "dynamodb", "secretsmanager", "sts"}
 

@@ -154,7 +154,7 @@ def test_prompt_version_changed(pair):
 
 def test_a_version_that_always_misses_is_not_excused_by_the_one_beside_it(pair):
     pair.first.publish("pilot", system=[text(2000, "rules")])
-    pair.first.publish("pilot", system=[{"text": "For {{name}}."}, text(2000, "rules")], variables=["name"])
+    pair.first.publish("pilot", system=[{"text": "For {{name}}."}, text(2000, "rules")], variables=["name"], label=None)
     for name in ("Mina", "Oleg"):
         pair.converse(request(system=()), prompt="pilot@1")
         verdict = pair.verdict(request(system=(), promptVariables={"name": {"text": name}}), prompt="pilot@2")

@@ -11,8 +11,8 @@ from typing import Any
 
 from cachegate.bedrock.call_errors import CallError
 from cachegate.dialects.request import dig, expect, listed, without
-from cachegate.jsontext import Json
-from cachegate.planning.model import ModelSpec
+from cachegate.jsontext import Json, loads
+from cachegate.planning.model import Model, ModelSpec
 from cachegate.planning.points import Repair
 
 _BEDROCK_VERSION = "bedrock-2023-05-31"
@@ -28,6 +28,13 @@ _ANTHROPIC_BETAS = ("claude-code-*", "thinking-token-count-*")
 _ANTHROPIC_FIELDS = ("diagnostics", "service_tier")
 _ANTHROPIC_TOOL_FIELD = "eager_input_streaming"
 _KEEP_ALL_THINKING = {"edits": [{"type": "clear_thinking_20251015", "keep": "all"}]}
+
+
+def claude_body(model: Model, raw: bytes) -> Json | None:
+    """An InvokeModel body, if it is in the Messages format."""
+    if model.name.startswith("anthropic.") or (model.spec.caching == "unknown" and b'"anthropic_version"' in raw):
+        return body if "messages" in (body := expect(loads(raw), dict, "The request body")) else None
+    return None
 
 
 def from_anthropic_api(body: Json, headers: Mapping[str, str], spec: ModelSpec) -> tuple[Json, list[Repair]]:

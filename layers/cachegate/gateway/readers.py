@@ -171,10 +171,7 @@ def _converse_request(
 
 def invoke(operation: str, http: HttpRequest, caller: Caller, models: ModelResolver) -> UpstreamRequest:
     model, raw = models.find(http.model_id), http.decoded_body()
-    may_be_claude = model.name.startswith("anthropic.") or (
-        model.spec.caching == "unknown" and b'"anthropic_version"' in raw
-    )
-    if may_be_claude and "messages" in (body := json_body(http)):
+    if body := anthropic.claude_body(model, raw):
         return _claude_request(operation, model, body, http, caller)
     options, headers = _invoke_options(http, caller, {})
     if options.prompt:

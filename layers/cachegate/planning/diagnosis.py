@@ -84,6 +84,8 @@ def diagnose(call: FinishedCall) -> Diagnosis:
             "miss", "Nothing was read, and the gateway's memory was not consulted, so the cause is unknown."
         )
     miss = miss or _never_cached(call)
+    if miss.reason == "lengthened":  # It was chosen, so there is no loss to fix.
+        miss = miss._replace(lost_tokens=0)
     cause, what, fix = CAUSES["holdout" if call.in_holdout and miss.reason in _CURED_BY_THE_GATEWAY else miss.reason]
     index, place = _as_the_caller_wrote_it(call, miss.place)
     words = {"place": in_words(place), "minimum": f"{call.spec.minimum:,}", "prompt": f"{usage.prompt:,}"}
