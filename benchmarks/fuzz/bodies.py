@@ -8,12 +8,12 @@ import random
 from contextlib import suppress
 from typing import Any
 
-from cachegate.dialects.chat.tool_call_ids import with_reasoning
-
 from benchmarks.fuzz.rig import Rig, flip, fuzz
 from benchmarks.fuzz.trees import Grafter
+from cachegate.dialects.openai import reasoning
 
-ROUTES = ["/converse", "/invoke", "/v1/messages", "/count-tokens", "/v1/messages/count_tokens", "/v1/chat/completions"]
+OPENAI_ROUTES = ["/v1/chat/completions", "/v1/responses"]
+ROUTES = ["/converse", "/invoke", "/v1/messages", "/count-tokens", "/v1/messages/count_tokens", *OPENAI_ROUTES]
 MODELS = ["global.anthropic.claude-sonnet-4-6", "us.amazon.nova-pro-v1:0", "openai.gpt-5.6-sol", "acme.unheard-of"]
 OPTIONS = [
     {},
@@ -72,7 +72,8 @@ MESSAGES = {
     ],
     **_MARK,
 }
-_CALL_ID = with_reasoning("1", "anthropic.claude-sonnet-4-6", [{"reasoningText": {"text": "Hm.", "signature": "a"}}])
+_PACKED = reasoning.pack("anthropic.claude-sonnet-4-6", [{"reasoningText": {"text": "Hm.", "signature": "a"}}])
+_CALL_ID = f"1{reasoning.SEPARATOR}{_PACKED}"
 CHAT = {
     "model": "claude-sonnet-4-6",
     "messages": [
@@ -102,10 +103,48 @@ CHAT = {
     "metadata": {"cachegate-workload": "tides"},
     "additionalModelRequestFields": {"top_k": 5},
 }
-_CHAT_MODELS = ["claude-haiku-4-5", "claude-opus-5-5", "us.amazon.nova-2-lite-v1:0"]
+_NESTED = {
+    "type": "object",
+    "properties": {"at": {"$ref": "#/$defs/at"}, "n": {"anyOf": [{"type": "array", "minItems": 2, "items": _SCHEMA}]}},
+    "$defs": {"at": {"type": ["string", "null"], "pattern": "(?!a)", "format": "path"}},
+}
+_FUNCTION = {"type": "function", "name": "look-up", "parameters": _NESTED, "strict": True, "defer_loading": True}
+_CUSTOM = {"type": "custom", "name": "patch", "format": {"type": "grammar", "syntax": "lark", "definition": "a"}}
+_PARTS = [
+    {"type": "input_text", "text": " ", "prompt_cache_breakpoint": {"mode": "explicit"}},
+    {"type": "input_image", "image_url": "data:image/png;base64,AAAA"},
+    {"type": "input_file", "filename": "潮.csv", "file_data": "AAAA"},
+]
+RESPONSES = {
+    "model": "claude-sonnet-4-6",
+    "instructions": "Know the tides.",
+    "input": [
+        {"type": "additional_tools", "tools": [_CUSTOM]},
+        {"role": "user", "content": _PARTS},
+        {"type": "reasoning", "summary": [], "encrypted_content": reasoning.PREFIX + _PACKED},
+        {"type": "function_call", "call_id": "1", "namespace": "port", "name": "look-up", "arguments": '{"": 1}'},
+        {"type": "custom_tool_call", "call_id": "1", "name": "patch", "input": "a"},
+        {"type": "tool_search_call", "call_id": "2", "execution": "client", "arguments": {}},
+        {"type": "function_call_output", "call_id": "1", "output": _PARTS},
+        {"type": "tool_search_output", "call_id": "2", "execution": "client", "tools": [_FUNCTION]},
+        {"type": "message", "role": "assistant", "content": [{"type": "output_text", "text": "Noon"}]},
+    ],
+    "tools": [{"type": "namespace", "name": "port", "description": "A", "tools": [_FUNCTION]}, {"type": "tool_search"}],
+    "tool_choice": {"type": "allowed_tools", "mode": "auto", "tools": [{"type": "custom", "name": "patch"}]},
+    "text": {"format": {"type": "json_schema", "name": "port", "schema": _NESTED}, "verbosity": "low"},
+    "reasoning": {"effort": "low", "summary": "auto"},
+    "include": ["reasoning.encrypted_content"],
+    "max_output_tokens": 4000,
+    "store": True,
+    "client_metadata": {},
+}
+_OPENAI_MODELS = [
+    *("claude-haiku-4-5", "claude-opus-5-5", "us.amazon.nova-2-lite-v1:0", "us.xai.grok-4.6"),
+    *("mistral.mistral-7b-instruct-v0:2", "us.meta.llama4-scout-17b-instruct-v1:0"),
+]
 COUNTED = {"input": {"converse": CONVERSE, "invokeModel": {"body": "e30="}}}
 LEAST = {"model": "claude-sonnet-4-6", "messages": [{"role": "user", "content": [{"text": "Hi"}]}]}
-SAMPLES = [CONVERSE, MESSAGES, MESSAGES, COUNTED, MESSAGES, CHAT]
+SAMPLES = [CONVERSE, MESSAGES, MESSAGES, COUNTED, MESSAGES, CHAT, RESPONSES]
 
 rig, grafter = Rig(), Grafter(SAMPLES)
 rig.bedrock.parts = [json.dumps(REPLY).encode()]
@@ -118,7 +157,7 @@ def test(data: bytes) -> None:
         assert 400 <= status < 500
         return
     assert status == 200
-    if route in ("/converse", "/v1/chat/completions"):
+    if route in ("/converse", *OPENAI_ROUTES):
         sent = json.loads(rig.bedrock.sent)
         lists = [sent.get("system"), (sent.get("toolConfig") or {}).get("tools")]
         lists += [message.get("content") for message in sent.get("messages") or ()]
@@ -144,5 +183,9 @@ if __name__ == "__main__":
         for sample in (full, LEAST)
         for options in range(len(OPTIONS))
     ]
-    seeds += [bytes([len(ROUTES) - 1, 0, 0]) + json.dumps(CHAT | {"model": name}).encode() for name in _CHAT_MODELS]
+    seeds += [
+        bytes([route, 0, 0]) + json.dumps(SAMPLES[route] | {"model": name}).encode()
+        for route in map(ROUTES.index, OPENAI_ROUTES)
+        for name in _OPENAI_MODELS
+    ]
     fuzz(test, seeds, custom_mutator=mutate)

@@ -27,7 +27,13 @@ ROUTES = [
     ("/invoke-with-response-stream", "meta.llama3-70b"),
     ("/v1/messages", ""),
     ("/v1/chat/completions", ""),
+    ("/v1/responses", ""),
 ]
+_TOOLS = [{"type": "custom", "name": "patch"}, {"type": "tool_search", "execution": "client"}]
+BODIES = {
+    "/v1/chat/completions": BODY | {"model": "qwen.qwen3-32b-v1:0", "stop": "on", "reasoning_effort": "high"},
+    "/v1/responses": {"model": SONNET, "stream": True, "input": "Hello", "tools": _TOOLS},
+}
 EVENTS, HEADERS, BYTES = range(3)
 
 _COUNTS = {"inputTokens": 9, "outputTokens": 1, "totalTokens": 2010, "cacheWriteInputTokens": 2000}
@@ -37,6 +43,10 @@ CONVERSE = [
     {"event": "contentBlockDelta", "payload": {"delta": {"reasoningContent": {"text": "Hm.", "signature": "a"}}}},
     {"event": "contentBlockStart", "payload": {"start": {"toolUse": {"toolUseId": "1"}}}},
     {"event": "contentBlockDelta", "payload": {"delta": {"toolUse": {"input": "{}"}}}},
+    {"event": "contentBlockStop", "payload": {"contentBlockIndex": 0}},
+    {"event": "contentBlockStart", "payload": {"start": {"toolUse": {"toolUseId": "2", "name": "patch"}}}},
+    {"event": "contentBlockStart", "payload": {"start": {"toolUse": {"toolUseId": "3", "name": "tool_search"}}}},
+    {"event": "contentBlockDelta", "payload": {"delta": {"citation": {"title": "Tides"}}}},
     {"event": "contentBlockDelta", "payload": {"delta": {"text": "Noon"}}},
     {"event": "messageStop", "payload": {"stopReason": "tool_use"}},
     {"event": "metadata", "payload": {"usage": _COUNTS | {"cacheDetails": [{"ttl": "1h", "inputTokens": 2000}]}}},
@@ -67,7 +77,10 @@ def test(data: bytes) -> None:
     size = 1 + data[1]
     rig.bedrock.parts = [stream[start : start + size] for start in range(0, len(stream), size)]
     status, answer = rig.call(
-        route, model, json.dumps(BODY).encode(), {"x-cachegate-prompt": "tides"} if "conv" in route else {}
+        route,
+        model,
+        json.dumps(BODIES.get(route, BODY)).encode(),
+        {"x-cachegate-prompt": "tides"} if "conv" in route else {},
     )
     assert status == 200
     if route == "/v1/messages":
@@ -77,6 +90,12 @@ def test(data: bytes) -> None:
         assert re.fullmatch(rb"(data: [^\r\n]*\n\n)+", answer)
         assert answer.endswith(b"data: [DONE]\n\n") != rig.failed
         errors = [event.startswith(b'data: {"error"') for event in answer.split(b"\n\n")[:-1]]
+    elif route == "/v1/responses":
+        assert re.fullmatch(rb"(event: [^\r\n]*\ndata: [^\r\n]*\n\n)+", answer)
+        events = list(map(json.loads, re.findall(rb"^data: (.*)", answer, re.MULTILINE)))
+        assert events[0]["type"] == "response.created"
+        assert [event["sequence_number"] for event in events] == list(range(len(events)))
+        errors = [event["type"] in ("error", "response.failed") for event in events]
     else:
         decoder = EventStreamBuffer()
         decoder.add_data(answer)
@@ -117,7 +136,7 @@ def _of_headers(packed: bytes) -> bytes:
 
 if __name__ == "__main__":
     seeds = []
-    for route, events in enumerate([CONVERSE, MESSAGES, MESSAGES, MESSAGES, CONVERSE]):
+    for route, events in enumerate([CONVERSE, MESSAGES, MESSAGES, MESSAGES, CONVERSE, CONVERSE]):
         text = json.dumps(events).encode()
         seeds += [bytes([route, 99 + EVENTS]) + text, bytes([route, 99 + BYTES]) + _of_events(text)]
         seeds.append(bytes([route, 99 + HEADERS]) + b"\x0d:message-type\x07\x00\x05event\x01a\x04\0\0\0\0")

@@ -10,6 +10,24 @@ import pytest
 
 from tests.support.gateway import KEY, serving
 
+# Read when DSPy is imported, which is before any fixture runs.
+os.environ |= dict.fromkeys(("LITELLM_LOCAL_MODEL_COST_MAP", "LITELLM_LOCAL_ANTHROPIC_BETA_HEADERS"), "True")
+QUIET_CODEX = """
+check_for_update_on_startup = false
+analytics.enabled = false
+feedback.enabled = false
+otel = { exporter = "none", metrics_exporter = "none", trace_exporter = "none" }
+
+[features]
+api_key_model_discovery = false
+model_catalog_lookup = false
+apps = false
+plugins = false
+remote_plugin = false
+daemon_auto_start = false
+daemon_updates = false
+"""
+
 
 @pytest.fixture(scope="session")
 def server(tmp_path_factory):
@@ -41,7 +59,7 @@ def environment(server, dead_end, monkeypatch):
     settings |= dict.fromkeys(("AWS_BEARER_TOKEN_BEDROCK", "ANTHROPIC_API_KEY", "OPENAI_API_KEY", "CACHEGATE_KEY"), KEY)
     settings |= {"AWS_DEFAULT_REGION": "us-east-1", "AWS_EC2_METADATA_DISABLED": "true"}
     settings |= {"AWS_ENDPOINT_URL": proxy}  # For any AWS service but the one that the server's lines name.
-    settings |= {"LANGSMITH_TRACING": "false", "OTEL_SDK_DISABLED": "true"}
+    settings |= {"LANGSMITH_TRACING": "false", "OTEL_SDK_DISABLED": "true", "OPENAI_AGENTS_DISABLE_TRACING": "1"}
     for name, value in {"http_proxy": proxy, "https_proxy": proxy, "no_proxy": "127.0.0.1"}.items():
         settings |= {name: value, name.upper(): value}
     for name, value in settings.items():
@@ -53,15 +71,17 @@ def environment(server, dead_end, monkeypatch):
 
 @pytest.fixture
 def bare_shell(environment, tmp_path):
-    """For Claude Code: nothing inherited, an empty home, and no traffic but its model calls."""
-    programs, home = Path(__file__).parent / "claude-code/node_modules/.bin", tmp_path / "home"
-    assert (programs / "claude").exists(), "run `make test-clients`"
-    home.mkdir()
+    """For Claude Code and Codex: nothing inherited, a new home, and no traffic but their model calls."""
+    programs = [Path(__file__).parent / name / "node_modules/.bin" for name in ("claude-code", "codex")]
+    assert all(folder.exists() for folder in programs), "run `make test-clients`"
+    home = tmp_path / "home"
+    (home / ".codex").mkdir(parents=True)
+    (home / ".codex/config.toml").write_text(QUIET_CODEX)
     folders = {"HOME": home, "CLAUDE_CONFIG_DIR": home / ".claude", "TMPDIR": tmp_path}
     quiet = ("CLAUDE_CODE_DISABLE_NONESSENTIAL_TRAFFIC", "DISABLE_TELEMETRY", "DISABLE_ERROR_REPORTING")
     return (
         environment
         | {name: str(folder) for name, folder in folders.items()}
         | dict.fromkeys((*quiet, "DISABLE_AUTOUPDATER"), "1")
-        | {"PATH": f"{programs}{os.pathsep}{os.environ['PATH']}"}
+        | {"PATH": os.pathsep.join([*map(str, programs), os.environ["PATH"]])}
     )

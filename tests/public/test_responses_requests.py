@@ -1,6 +1,7 @@
 """Responses requests that real clients sent: each is served intact, or refused with a 400 that says why."""
 
 import json
+import re
 from collections import Counter
 
 from tests.dialects.openai.calls import MODEL, RESPONSES, response_of
@@ -29,8 +30,7 @@ def test_every_recorded_request_is_served_intact_or_refused_with_its_reason(shar
         call = json.loads(line)
         response = gateway.http.post(RESPONSES, json=call["request"] | {"model": MODEL})
         if response.status_code == 400:
-            outcome = response.json()["error"]["param"]
-            outcome = ".".join(name for name in outcome.split(".") if not name.isdigit())
+            outcome = re.sub(r"input\.\d+\.(content|output)\.\d+\.|\.\d+", "", response.json()["error"]["param"])
         else:
             assert response_of(response).output
             outcome, sent = "served", gateway.sent
@@ -41,5 +41,7 @@ def test_every_recorded_request_is_served_intact_or_refused_with_its_reason(shar
         if call["status"] == 200 and not NEEDS_MORE.intersection(call["features"]):
             plain[outcome] += 1
 
-    assert plain == {}
-    assert outcomes == {}
+    assert plain == {"served": 138, "input.type": 2, "include": 1, "provider": 1}
+    state = {"input": 13, "previous_response_id": 6, "background": 4, "conversation": 4}
+    files = {"image_url": 7, "file_url": 5, "file_id": 4}
+    assert outcomes == {"served": 169, "tools.type": 24, "input.type": 2, "include": 1, "provider": 1} | state | files

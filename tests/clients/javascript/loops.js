@@ -76,10 +76,9 @@ const loops = {
     };
   },
 
-  async "vercel-openai"() {
-    const { createOpenAI } = await import("@ai-sdk/openai");
-    return vercel(createOpenAI({ baseURL: `${job.url}/v1`, apiKey: job.key, headers: job.headers }).chat(job.model));
-  },
+  "vercel-openai": async () => vercel((await vercelProvider()).chat(job.model)),
+  "vercel-responses": async () => vercel((await vercelProvider())(job.model), { openai: { store: false } }),
+  "vercel-stored": async () => vercel((await vercelProvider())(job.model)),
 
   async "vercel-bedrock"() {
     const { createAmazonBedrock } = await import("@ai-sdk/amazon-bedrock");
@@ -96,14 +95,19 @@ async function assembled(stream) {
   return use ? { toolUse: { ...use, input: JSON.parse(text) } } : { text };
 }
 
-async function vercel(model) {
+async function vercelProvider() {
+  const { createOpenAI } = await import("@ai-sdk/openai");
+  return createOpenAI({ baseURL: `${job.url}/v1`, apiKey: job.key, headers: job.headers });
+}
+
+async function vercel(model, providerOptions) {
   const { generateText, jsonSchema, stepCountIs, streamText } = await import("ai");
   const tools = { [name]: { description, inputSchema: jsonSchema(job.schema), execute: tideTable } };
   const messages = [];
   return async (question) => {
     messages.push({ role: "user", content: question });
     const call = job.stream ? streamText : generateText;
-    const result = await call({ model, system: job.system, messages, tools, stopWhen: stepCountIs(5) });
+    const result = await call({ model, system: job.system, messages, tools, providerOptions, stopWhen: stepCountIs(5) });
     messages.push(...(await result.response).messages);
     return result.text;
   };

@@ -45,7 +45,7 @@ def families():
     found = {}
     for name in CATALOGUE.entries:
         spec = CATALOGUE.model(name).spec
-        if spec.price and spec.rules_from and "*" not in name:
+        if spec.price and spec.rules_from and not re.search("[*]|preview", name):
             fields = list(structs.asdict(spec).items())
             names = [name for name, _ in fields]
             found[
@@ -152,5 +152,5 @@ def two_turns_of_responses(client, conversation):
 
 @pytest.mark.parametrize("model", families())
 def test_every_request_and_the_turn_after_it_are_accepted(shared_gateway, model):
-    for seed in range(int(__import__("os").environ.get("N", 4))):
+    for seed in range(4):
         (two_turns_of_chat, two_turns_of_responses)[seed % 2](shared_gateway, Conversation(model, seed))

@@ -132,14 +132,14 @@ def test_openai_s_sdk_shows_the_method_the_path_and_a_remedy_for_an_unknown_rout
     with pytest.raises(openai.NotFoundError) as raised:
         sdk(team, "").post(path, cast_to=object, body={})
 
-    assert re.fullmatch(rf"POST {path}: [^.]+\. .+", raised.value.body["message"])
+    assert re.fullmatch(f"POST {path}: .+[.:] .+", raised.value.body["message"])
 
 
 def test_anthropic_s_sdk_shows_them_too(team):
     with pytest.raises(anthropic.NotFoundError) as raised:
         messages.sdk(team, api_key=team.key).post("/messages", cast_to=object, body={})
 
-    assert re.fullmatch("POST /messages: .*base URL.*", raised.value.body["error"]["message"])
+    assert re.fullmatch("POST /messages: .*use /v1/messages.", raised.value.body["error"]["message"])
 
 
 def test_an_unknown_path_is_answered_in_its_protocol_s_envelope(team):

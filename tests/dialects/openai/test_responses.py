@@ -2,6 +2,7 @@
 
 import json
 
+import openai
 import pytest
 from openai.types.responses.response_create_params import ResponseCreateParamsStreaming
 
@@ -181,7 +182,7 @@ def test_a_stream_broken_at_any_event_ends_in_an_error_that_every_client_knows(t
         events = response_events(post(team, stream=True))
         assert [event.type for event in (events[0], *events[-2:])] == ["response.created", "error", "response.failed"]
     team.bedrock.inject(Fault(kind, after=2))
-    with pytest.raises(Exception, match=r"broke off|unexpected error"):
+    with pytest.raises(openai.APIError, match=r"before the reply was complete|unexpected error"):
         list(sdk(team).responses.create(model=MODEL, input="Hello", stream=True))
 
 
@@ -239,7 +240,8 @@ def test_each_of_the_sdk_s_fields_is_translated_or_removed_or_refused_by_name(te
 
 
 def test_a_stored_prompt_brings_its_text_and_its_tools(team):
-    team.publish("pilot", system=[{"text": "You serve {{port}}."}], variables=["port"], tools=[TOOL_SPEC])
+    team.http.post("/v1/tool-sets/port/versions", json={"tools": [TOOL_SPEC]}).raise_for_status()
+    team.publish("pilot", system=[{"text": "You serve {{port}}."}], variables=["port"], toolSet="port@1")
     options = {"metadata": {"cachegate-prompt": "pilot"}, "promptVariables": {"port": "Oban"}}
     [call] = response_of(post(team, "Ask tides.", instructions="Be brief.", **options)).output
     post(team, [user(), call.to_dict(), output_of(call)], instructions="Be brief.", **options).raise_for_status()

@@ -116,6 +116,8 @@ class History:
         if not (use_ids := self._unanswered.get(call_id)):
             self._repair("result-as-text", path)
             return self._add(turn.rest, [_result_label(call_id), *_not_blank(blocks)])
+        if turn.rest:
+            self._repair("text-moved", path)
         use_id, allowed = use_ids.popleft(), {"text", *self._spec.in_results}
         content = [block for block in blocks if block.keys() <= allowed]
         moved = [block for block in blocks if not block.keys() <= allowed and "cachePoint" not in block]
@@ -136,8 +138,7 @@ class History:
         """Converse's `system` and `messages`. With `tools_as_text`, they have no block that needs a tool defined."""
         self._answer_the_rest()
         messages = [message for turn in self._turns for message in self._messages(turn, tools_as_text)]
-        opener = messages[0]["role"] if messages else None
-        if (opener == "assistant" and not self._spec.assistant_first) or not (opener or may_be_empty):
+        if self._needs_opening(messages[0]) if messages else not may_be_empty:
             messages.insert(0, self._added_turn("user", _FILLER, "first"))
         if messages and messages[-1]["role"] == "assistant":
             last_text = _not_blank(messages[-1]["content"])[-1].get("text", "")
@@ -147,6 +148,11 @@ class History:
             self._repair("system-as-user", "messages")
             messages[0]["content"][:0], self.system = self.system, []
         return ({"system": self.system} if self.system else {}) | {"messages": messages}
+
+    def _needs_opening(self, first: Json) -> bool:
+        """A first turn with reasoning is no greeting. It answered the turn that is added, and is bound to it."""
+        is_greeting = "reasoningContent" not in first["content"][0]
+        return first["role"] == "assistant" and not (self._spec.assistant_first and is_greeting)
 
     def _messages(self, turn: _Turn, tools_as_text: bool) -> list[Json]:
         first, rest = turn.first, turn.rest

@@ -68,7 +68,7 @@ class Tools:
         if definition.get("strict") and not enforced:
             self._repairs.append(Repair("field-removed", "tools.strict"))
         if (schema := enforced or schema) != given:
-            self._repairs.append(Repair("schema-changed", path))
+            self._repairs.append(Repair("schema-changed", "tools"))
         description = expect(definition.get("description") or "", str, f"{path}.description")
         fields = ({"description": description} if description.strip() else {}) | ({"strict": True} if enforced else {})
         self._blocks[name] = [_tool_spec(name, schema, **fields), *points]
