@@ -29,6 +29,7 @@ from cachegate.local.emulator.transport import RawHttpServer
 from cachegate.storage import dynamodb
 from cachegate.storage.table import Tables
 from cachegate.teams import directory, keys, quota
+from cachegate.teams.authenticator import Caller
 from tests.support.bodies import filler
 from tests.support.gateway import SONNET, serving
 from tests.support.tables import new_moto_server
@@ -147,7 +148,7 @@ def cpu() -> Iterator[Row]:
         with fleet(store, 1) as one:
             free, (team, limited) = one.new_key()[1], one.new_key(monthly_budget_usd=1000)
             spender = quota.Quota(one.tables.activity)
-            one.tables.activity.write(spender.charge(quota.Caller(team), 490, time.time()))
+            one.tables.activity.write(spender.charge(Caller(team), 490, time.time()))
             rounds = [[_cpu_ms(one, secret) for secret in (free, limited)] for _ in range(11)][1:]
             without, within = map(statistics.mean, zip(*rounds, strict=True))
             yield store, f"{without:.2f}", f"{within:.2f}", f"{within / without:.2f}"

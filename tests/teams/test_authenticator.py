@@ -1,6 +1,6 @@
 import hashlib
 import threading
-from concurrent.futures import ThreadPoolExecutor
+from concurrent.futures import ThreadPoolExecutor, wait
 from types import SimpleNamespace
 
 import pytest
@@ -28,7 +28,6 @@ def secret(table, clock):
 @pytest.fixture
 def auth(table, clock, monkeypatch):
     # Patient, so that a busy machine cannot fail a test, and a call that waits when it must not is caught.
-    monkeypatch.setattr(authenticator, "FIXED_WAIT_SECONDS", 30)
     monkeypatch.setattr(authenticator, "WAIT_SECONDS", 30)
     return Authenticator(table, clock, {"local-secret": "local"})
 
@@ -214,6 +213,19 @@ def test_a_fixed_key_waits_once_for_a_dead_registry(auth, table, clock, settle):
         for _ in range(25):
             clock.advance(3)
             assert pool.submit(call, auth, "local-secret").result(10).team == "local"
+
+
+def test_a_fixed_key_has_its_limits_from_its_first_calls_though_the_registry_is_slow(auth, table, clock):
+    directory.create_team(table, Team("local", Limits(monthly_budget_usd=5)))
+    table.open.clear()
+    with ThreadPoolExecutor(2) as pool:
+        first = pool.submit(call, auth, "local-secret")
+        assert not wait([first], 0.3).done
+        clock.advance(2)
+        second = pool.submit(call, auth, "local-secret")
+        assert not wait([second], 0.05).done
+        table.open.set()
+    assert first.result().limits == second.result().limits == Limits(monthly_budget_usd=5)
 
 
 def test_a_fixed_key_needs_a_sound_team_name(table):

@@ -256,6 +256,16 @@ def test_without_the_table_an_instance_allows_what_was_left(fleet, table, clock,
     assert waits(table) <= 1
 
 
+def test_a_team_whose_item_fails_leaves_the_others_limits_exact(fleet, table):
+    (one, other), who = fleet(2), caller(concurrency=1)
+    under_way = one.begin(who)
+    table.down = True
+    other.begin(caller("flood", requests_per_minute=9))
+    table.down = False
+    assert under_way
+    assert not other.serve(who)
+
+
 def test_calls_that_began_in_an_outage_count_once_it_is_over(fleet, table, clock):
     (one, other), who = fleet(2), caller(concurrency=1)
     table.down = True

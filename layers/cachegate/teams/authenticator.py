@@ -31,7 +31,6 @@ T = TypeVar("T")
 
 FRESHNESS = Freshness(refresh_after=20, stale_after=60)
 WAIT_SECONDS = 3.0
-FIXED_WAIT_SECONDS = 0.25
 MAX_KEYS = 4096
 
 TEAM_DELETED = "The team {team} was deleted, and that ended its keys and identities."
@@ -149,7 +148,7 @@ class Authenticator:
         """None for text that is neither a key nor a token."""
         digest = keys.digest(secret)
         if digest in self._fixed:
-            return self._key_caller(self._fixed[digest].get(FIXED_WAIT_SECONDS))
+            return self._key_caller(self._fixed[digest].get(WAIT_SECONDS))
         if parts := keys.SECRET.fullmatch(secret):
             return self._key_caller(self._issued_key(digest, parts["team"]))
         return self._token_caller(secret) if _JWT.fullmatch(secret) else None
@@ -229,7 +228,9 @@ class Authenticator:
                 self._registry.write([Put(first_use, {"v": directory.FORMAT, "generation": team.generation})])
             return _with_fixed_key(team, used["generation"] if used else team.generation)
 
-        return CachedRead(read, self._clock, FRESHNESS, _READ_FAILED, default=_with_fixed_key(Team(name), 0))
+        # Calls that come during the first read all wait for it, since without it they would have no limits.
+        freshness = FRESHNESS._replace(retry_after=WAIT_SECONDS)
+        return CachedRead(read, self._clock, freshness, _READ_FAILED, default=_with_fixed_key(Team(name), 0))
 
 
 def _offered(headers: Mapping[str, str]) -> list[str]:

@@ -32,7 +32,7 @@ UNDER_WAY = Lifetime(seconds=75, step=15, least=30)
 RENEW_SECONDS = 10
 
 _A_MINUTE = Lifetime(seconds=60, step=1, least=60)
-_OTHER_SHARDS = Freshness(refresh_after=30, stale_after=60)
+_OTHER_SHARDS = Freshness(refresh_after=30, stale_after=60, retry_after=5)
 _KEYS = "(keys)"
 """Stands in a team's place in the items of keys' spending."""
 _BUDGET_RETRY_SECONDS = 5
@@ -51,9 +51,11 @@ class Admission:
 
 class Quota:
     def __init__(self, activity: Table, clock: Clock = time.time) -> None:
-        self._activity, self._clock, self._table = activity, clock, LimitTable(activity, clock)
+        self._activity, self._clock = activity, clock
         self._shard = random.randrange(1, SHARDS)
         self._lock = threading.Lock()
+        self._tables: defaultdict[str, LimitTable] = defaultdict(partial(LimitTable, activity, clock))
+        """One for each team, so that a team whose item is throttled does not loosen the others' limits."""
         self._limits: dict[Key, SharedLimit] = {}
         self._other_shards: dict[Key, CachedRead[int]] = {}
         self._warned: set[tuple[Key, float]] = set()
@@ -123,32 +125,31 @@ class Quota:
             return None
         key = _spend_key(caller.usage_name, self._clock(), 0)
         others, limit = self._other_shards.get(key), round(budget * NANO)
-        spent = self._limit(key).spent + (others.value if others else 0)
+        spent = self._limit(caller, key).spent + (others.value if others else 0)
         # Rounded down, so that an alarm does not fire before its threshold is reached.
         return 10_000 * spent // limit / 100 if limit else 100.0
 
     def _reserve_budgets(self, admission: Admission, caller: Caller, estimate: int) -> None:
         now, name = self._clock(), caller.usage_name
         if (budget := caller.key_budget) is not None:
-            key = _spend_key(_KEYS, now, budget.id)
-            self._reserve_budget(admission, f"key {caller.key_id}", key, budget.usd, 0, estimate)
+            limit = self._limit(caller, _spend_key(_KEYS, now, budget.id))
+            self._reserve_budget(admission, f"key {caller.key_id}", limit, budget.usd, 0, estimate)
         if (usd := caller.limits.monthly_budget_usd) is not None:
             if (key := _spend_key(name, now, 0)) not in self._other_shards:
                 read = partial(_spent, self._activity, name, now, range(1, SHARDS))
                 failure = "A team's spending could not be read"
                 self._other_shards.setdefault(key, CachedRead(read, self._clock, _OTHER_SHARDS, failure, default=0))
-            elsewhere = self._other_shards[key].get(shared_limit.WAIT_SECONDS)
-            warning = self._reserve_budget(admission, f"team {caller.team}", key, usd, elsewhere, estimate)
+            limit, elsewhere = self._limit(caller, key), self._other_shards[key].get(shared_limit.WAIT_SECONDS)
+            warning = self._reserve_budget(admission, f"team {caller.team}", limit, usd, elsewhere, estimate)
             if warning and (key, usd) not in self._warned:
                 self._warned.add((key, usd))  # Few callers look at a reply's headers, so the operator is told too.
                 logs.warning("A team has spent most of its budget", team=caller.team, detail=warning)
 
     def _reserve_budget(
-        self, admission: Admission, whose: str, key: Key, usd: float, elsewhere: int, estimate: int
+        self, admission: Admission, whose: str, limit: SharedLimit, usd: float, elsewhere: int, estimate: int
     ) -> str | None:
-        """`elsewhere` is what was spent on other items than `key`. Returns any warning."""
-        limit, budget = self._limit(key), round(usd * NANO)
-        is_all_reserved = False
+        """`elsewhere` is what was spent on other items than the limit's. Returns any warning."""
+        budget, is_all_reserved = round(usd * NANO), False
         if not estimate:
             limit.catch_up()
         elif reservation := limit.reserve(budget - elsewhere, estimate):
@@ -173,19 +174,19 @@ class Quota:
         return admission.warning
 
     def _reserve_request(self, caller: Caller, rate: int) -> Reservation:
-        limit = self._limit(Key(f"rate#{caller.namespace}"), _A_MINUTE)
+        limit = self._limit(caller, Key(f"rate#{caller.namespace}"), _A_MINUTE)
         if reservation := limit.reserve(rate, 1):
             return reservation
         raise _reached(caller, f"{rate:,} requests a minute", limit.seconds_until_next_expiry())
 
     def _reserve_place(self, caller: Caller, concurrency: int) -> Reservation:
-        if reservation := self._limit(Key(f"concurrency#{caller.namespace}")).reserve(concurrency, 1):
+        if reservation := self._limit(caller, Key(f"concurrency#{caller.namespace}")).reserve(concurrency, 1):
             return reservation
         raise _reached(caller, f"{concurrency:,} calls at once", 1)
 
-    def _limit(self, key: Key, lifetime: Lifetime = UNDER_WAY) -> SharedLimit:
+    def _limit(self, caller: Caller, key: Key, lifetime: Lifetime = UNDER_WAY) -> SharedLimit:
         if key not in self._limits:
-            self._limits.setdefault(key, SharedLimit(self._table, key, lifetime, self._clock))
+            self._limits.setdefault(key, SharedLimit(self._tables[caller.team], key, lifetime, self._clock))
         return self._limits[key]
 
     def _keep_renewing(self) -> None:
