@@ -1,7 +1,8 @@
 """Mixed calls from real SDKs through gateway processes that are frozen between calls, while Bedrock and DynamoDB fail.
 
 Exits with 1 if any call has a result other than the one that its fault demands, or if `cachegate usage`,
-`cachegate teams list`, the metrics and the emulator's bill differ. Everything runs on loopback.
+`cachegate teams list`, the metrics and the emulator's bill differ by more than the books show as unknown.
+Everything runs on loopback.
 """
 
 import json
@@ -36,6 +37,7 @@ from cachegate.teams import directory, keys
 REGIONS = ("us-east-1", "eu-south-1", "eu-central-1")
 # The last is asyncio's, for events that were on their way to a client who had left.
 EXPECTED_LOGS = ("A read from the activity table", "A write to the activity table", "A team", "socket.send() raised")
+UNBILLED_FAULTS = ("internal-error", "unavailable")
 TOKENS = {
     "input": ("inputTokens", "InputTokens"),
     "read": ("cacheReadInputTokens", "CacheReadTokens"),
@@ -129,6 +131,9 @@ def main(calls: int, clients: int, seed: int) -> None:
             instances.close()
 
             lines = [json.loads(line) for file in folder.glob("*.metrics") for line in file.read_text().splitlines()]
+            books = sums(cachegate("usage --by team")["items"])
+            for update in table.discarded:  # So that nothing else can hide behind what the table itself lost.
+                table.answer("UpdateItem", update)
             totals, metrics = sums(cachegate("usage --by team")["items"]), sums(lines)
             money = money_checks(bedrock, table_url, metrics)
         logs = [line for file in folder.glob("*.log") for line in file.read_text().splitlines()]
@@ -145,14 +150,21 @@ def main(calls: int, clients: int, seed: int) -> None:
     print(
         f"Bedrock ran {unreported.calls:,} calls whose counts it never reported; ${unreported.usd:.4f} went unreported"
     )
+    missing = totals["requests"] - books["requests"]
+    print(f"The table lost the counts of {missing:,} calls. The books show {books['unknownUsageRequests']:,} unknown")
     print(*(f"{count:>8,}  {message}" for message, count in logged.items()), sep="\n", end="\n\n")
 
+    # The books also show Bedrock's own 5xx as unknown, though the emulator bills none.
+    shown_unknown = books["unknownUsageRequests"] - sum(endings[name, "failed"] for name in UNBILLED_FAULTS)
     checks: Checks = {
         "unexplained results": (0, ended["UNEXPLAINED"]),
         "unexpected log lines": (0, sum(n for text, n in logged.items() if not text.startswith(EXPECTED_LOGS))),
         "calls: sent, usage, metrics": (calls, totals["requests"], metrics["Requests"]),
         "errors: seen, usage": (ended["failed"] + ended["limited"], totals["errors"]),
         "denials: seen, metrics": (endings["denied", "failed"], metrics["BedrockDenials"]),
+        "billed without counts: emulator, metrics": (unreported.calls, metrics["UnknownAttempts"]),
+        "unreported or lost, and not shown as unknown": (0, max(unreported.calls + missing - shown_unknown, 0)),
+        "billed, and not charged to a budget": (0, max(bedrock.billed.usd - totals["chargedUsd"], 0)),
         **money,
     }
     failed = [label for label, values in checks.items() if max(values) - min(values) > TOLERANCE]

@@ -3,6 +3,7 @@
 import json
 import random
 import threading
+import uuid
 from collections import Counter
 from collections.abc import Mapping
 from dataclasses import dataclass, field
@@ -21,14 +22,18 @@ from cachegate.teams.directory import Limits, Team
 from tests.support.sdks import ROUTES, SONNET, STREAMED, Result, Sdks, pick
 
 _WHOLE = "no model read the prompt."
-FAULT_HEADER = "x-amzn-bedrock-soak-fault"
+FAULT_HEADER, CALL_HEADER = "x-amzn-bedrock-soak-fault", "x-amzn-bedrock-soak-call"
 
 # By name: the fault, its share of calls, and the error that boto3 and Anthropic's SDK must then raise, if any.
 FAULTS: dict[str, tuple[Fault | None, float, tuple[str, str] | None]] = {
-    "none": (None, 0.7195, None),
+    "none": (None, 0.6695, None),
     "throttle": (Fault("throttle"), 0.02, ("ThrottlingException", "rate_limit_error")),
     "internal-error": (Fault("internal-error"), 0.01, ("InternalServerException", "api_error")),
     "unavailable": (Fault("unavailable"), 0.01, ("ServiceUnavailableException", "overloaded_error")),
+    "drop": (Fault("drop"), 0.01, ("ServiceUnavailableException", "overloaded_error")),
+    "drop-once": (Fault("drop"), 0.02, None),
+    "throttle-once": (Fault("throttle"), 0.01, None),
+    "first-event-once": (Fault("stream-error", after=0, status=503), 0.01, None),
     "cut": (Fault("cut"), 0.02, ("ServiceUnavailableException", "overloaded_error")),
     "end-early": (Fault("end-early"), 0.01, ("ServiceUnavailableException", "overloaded_error")),
     "stream-error": (Fault("stream-error"), 0.02, ("InternalServerException", "api_error")),
@@ -83,14 +88,17 @@ class _PerThreadFault(Faults, threading.local):
 
 
 class ScriptedEmulator(Emulator):
-    """Each call names its own fault in a header, which the gateway passes on."""
+    """Each call names its own fault in a header, which the gateway passes on. One named `-once` spares a second try."""
 
     def __init__(self) -> None:
         super().__init__(credentials=("local", "local"))
         self._faults = self._thread_fault = _PerThreadFault()
+        self._tried: set[str] = set()
 
     def _call_model(self, connection: Connection, request: Received, operation: str, target: Target) -> None:
-        self._thread_fault.fault = FAULTS[request.headers[FAULT_HEADER]][0]
+        name, call = request.headers[FAULT_HEADER], request.headers[CALL_HEADER]
+        self._thread_fault.fault = None if name.endswith("-once") and call in self._tried else FAULTS[name][0]
+        self._tried.add(call)
         super()._call_model(connection, request, operation, target)
 
 
@@ -141,7 +149,12 @@ class SoakClient:
         rng, team, api = self._rng, conversation.team, conversation.api
         # A Messages reply has no total that would show it, and no Claude model is known to do it.
         name = "none" if name == "usage-inclusive" and api != "converse" else name
-        headers = {FAULT_HEADER: name, "x-api-key": self._keys[team], "connection": "close"}
+        headers = {
+            FAULT_HEADER: name,
+            CALL_HEADER: uuid.uuid4().hex,
+            "x-api-key": self._keys[team],
+            "connection": "close",
+        }
         if name == "none" and team != UNPRICED_TEAM and rng.random() < _EMBEDDING_SHARE:
             result = _post(f"{url}/model/{EMBEDDING}/invoke", {"inputText": conversation.system}, headers)
             return "embedding", ending(name, "invoke", team, result)

@@ -4,6 +4,7 @@ import json
 import multiprocessing
 import os
 import random
+import re
 import signal
 import sys
 import time
@@ -13,11 +14,9 @@ from dataclasses import dataclass
 from multiprocessing.connection import Connection as Pipe
 from pathlib import Path
 
-from botocore.credentials import Credentials
-
 from benchmarks.speed.stub_dynamodb import StubDynamoDb
 from benchmarks.speed.upstream import serving
-from cachegate.bedrock.client import BedrockClient, Endpoints
+from cachegate.bedrock.upstreams import Upstreams
 from cachegate.deployment import assemble
 from cachegate.jsontext import Json
 from cachegate.local import server as local
@@ -26,21 +25,35 @@ from cachegate.storage.dynamodb import LOCAL_ACTIVITY, LOCAL_REGISTRY, open_tabl
 
 SILENCE_SECONDS = 20
 _CUT_SHARE = 0.1
-_THROTTLED = json.dumps({"__type": "ThrottlingException", "message": "Throttled."}).encode()
+_TOTALS_KEY = re.compile(rb'"S":"(usage|hours|workloads)#')
 
 
 class FlakyDynamoDb(StubDynamoDb):
-    """Throttles the activity table for two seconds in thirty. Otherwise 1% of requests are slow, and 1% throttled."""
+    """Throttles the activity table for two seconds in thirty. Otherwise 1% of requests are slow, and 1% throttled.
+
+    Of the updates to totals, 1% are applied and get no reply, and 1% are not applied and get a 500.
+    """
 
     healthy = True
 
+    def __init__(self) -> None:
+        super().__init__()
+        self.discarded: list[bytes] = []
+
     def respond(self, connection: Connection, body: bytes) -> None:
         roll = 1 if self.healthy or LOCAL_ACTIVITY.encode() not in body else random.random()
+        is_for_totals = connection.headers["x-amz-target"].endswith("UpdateItem") and _TOTALS_KEY.search(body)
         if roll < 0.01 or (roll < 1 and time.time() % 30 < 2):
-            opening = head(400, "application/x-amz-json-1.0", {"Content-Length": len(_THROTTLED)})
-            return connection.send(opening + _THROTTLED, last=True)
-        time.sleep(0.3 if roll < 0.02 else 0)
-        return super().respond(connection, body)
+            _refuse(connection, 400, "ThrottlingException")
+        elif roll < 0.02 and is_for_totals:
+            self.answer("UpdateItem", body)
+            connection.close_connection = True
+        elif roll < 0.03 and is_for_totals:
+            self.discarded.append(body)
+            _refuse(connection, 500, "InternalServerError")
+        else:
+            time.sleep(0.3 if 0.03 <= roll < 0.04 else 0)
+            super().respond(connection, body)
 
     def _answer(self, operation: str, request: Json) -> Json:
         if operation != "TransactWriteItems":
@@ -48,6 +61,11 @@ class FlakyDynamoDb(StubDynamoDb):
         for action in request["TransactItems"]:  # Only the set-up's, which have no rivals.
             self._put(action["Put"]["Item"])
         return {}
+
+
+def _refuse(connection: Connection, status: int, code: str) -> None:
+    body = json.dumps({"__type": code, "message": code}).encode()
+    connection.send(head(status, "application/x-amz-json-1.0", {"Content-Length": len(body)}) + body, last=True)
 
 
 @dataclass(frozen=True)
@@ -95,9 +113,9 @@ def instance(output: Path, region: str, bedrock: str, table: FlakyDynamoDb) -> I
 
 def _serve(output: Path, region: str, bedrock: str, table_url: str, parent: Pipe) -> None:
     sys.stdout, sys.stderr = (path.open("w", buffering=1) for path in (output, output.with_suffix(".log")))
-    client = BedrockClient(Endpoints(region, bedrock, bedrock), Credentials("local", "local"), SILENCE_SECONDS)
+    clients = (local.loopback_bedrock(bedrock, silence=SILENCE_SECONDS, region=region) for _ in range(2))
     tables = open_tables(LOCAL_REGISTRY, LOCAL_ACTIVITY, endpoint=table_url)
-    services = assemble("soak", tables, client, b"soak", remote_tables=True)
+    services = assemble("soak", tables, Upstreams.of(*clients), b"soak", remote_tables=True)
     with local.Server(services).in_background() as server:
         parent.send(server.url)
         parent.poll(None)  # Ends when the parent closes its end, or dies.

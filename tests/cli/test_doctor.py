@@ -19,17 +19,8 @@ from tests.support.tables import Watched, moto_server
 from tests.support.terminal import Terminal
 
 CHECKS = [
-    "key",
-    "errors",
-    "cache write",
-    "cache read",
-    "streaming",
-    "memory",
-    "split",
-    "chat tools",
-    "reasoning",
-    "metrics",
-]
+    "key", "errors", "cache write", "cache read", "streaming", "memory", "split", "chat tools", "reasoning", "metrics"
+]  # fmt: skip
 
 
 @pytest.fixture
@@ -280,11 +271,21 @@ def test_each_upstream_is_checked_since_failover_would_hide_a_broken_one():
         report = doctor(gateway.url, "--model=global.anthropic.claude-sonnet-4-6", exit_code=1)
         billed = sum(emulator.billed.usd for emulator in gateway.emulators)
     assert [(check["status"], check["detail"]) for check in report["checks"][len(CHECKS) :]] == [
-        ("ok", "us-east-1 serves this model."),
+        ("ok", "us-east-1 serves this model. Its data retention mode is default."),
         ("failed", "us-west-2 gave AccessDeniedException: Not subscribed."),
-        ("ok", "us-east-2 serves this model."),
+        ("ok", "us-east-2 serves this model. Its data retention mode is default."),
     ]
     assert report["spentUsd"] == pytest.approx(billed)
+
+
+def test_an_upstream_that_retains_more_or_will_not_say_gets_a_warning():
+    with in_front_of("us-east-1", "us-west-2", "us-east-2") as gateway:
+        gateway.emulators[1].retention, gateway.emulators[2].retention = "aws_review", None
+        _, more, silent = doctor(gateway.url)["checks"][len(CHECKS) :]
+    assert (more["status"], silent["status"]) == ("warning", "warning")
+    assert "mode is aws_review, and that of the first upstream, us-east-1, is default" in more["detail"]
+    assert "could not be read" in silent["detail"]
+    assert "bedrock:GetAccountDataRetention" in silent["fix"]
 
 
 def test_metrics_without_credentials(gateway):

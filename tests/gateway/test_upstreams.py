@@ -66,7 +66,8 @@ def test_a_throttle_or_a_5xx_goes_to_the_next_upstream(three, kind, operation):
         (Fault("unavailable", status=403), "converse"),
         (Fault("cut"), "converse"),
         (Fault("cut", after=2), "converse-stream"),
-        (Fault("stream-error", after=0, status=429), "converse-stream"),
+        (Fault("stream-error", after=1, status=429), "converse-stream"),
+        (Fault("stream-error", after=0, status=400), "converse-stream"),
     ],
     ids=lambda value: getattr(value, "status", None) or getattr(value, "kind", value),
 )

@@ -1,5 +1,6 @@
 """What Bedrock billed a call for: its counts and its tier, from the reply and, where that is silent, the request."""
 
+import re
 from collections.abc import Mapping
 from dataclasses import replace
 from typing import Any, NamedTuple
@@ -16,6 +17,7 @@ _STANDARD = (None, STANDARD_TIER, "standard")
 # A tier's name is stored, and a request's is the caller's text, so any other is recorded as `other`.
 _TIERS = ("priority", "flex", "reserved", "ultrafast", "optimized", "fast")
 _GUARDRAIL_HEADER = "x-amzn-bedrock-guardrailidentifier"
+_MEDIA_FIELD = re.compile(rb'"(inputImage|image|video|audio)"\s*:')
 _BILLED_TOOLS = ("web_search", "code_execution", "code_interpreter", "image_generation", "file_search")
 # A prompt that is reported as this many times its estimated size has probably been counted twice.
 _COUNTED_TWICE_RATIO = 1.5
@@ -31,7 +33,10 @@ class Bill(NamedTuple):
     fees_left_out: tuple[str, ...]
 
     def price(self, lost_tokens: int = 0) -> CallPrice:
-        return price_call(self.model, self.iterations, region=self.region, tier=self.tier, lost_tokens=lost_tokens)
+        """A budget is also charged for one unit of each of the model's other fees."""
+        price = price_call(self.model, self.iterations, region=self.region, tier=self.tier, lost_tokens=lost_tokens)
+        fees = [self.model.spec.other_fees.get(name, 0) for name in self.fees_left_out if self.model]
+        return replace(price, charged_usd=price.charged_usd + sum(fees)) if fees else price
 
     def with_first(self, usage: Usage) -> "Bill":
         return self._replace(iterations=[usage, *self.iterations[1:]])
@@ -63,7 +68,9 @@ def _fees(call: Call, meter: Meter, headers: Mapping[str, str]) -> tuple[str, ..
     tools = dig(body, "toolConfig", "tools") or dig(body, "tools")
     offers_one = isinstance(tools, list) and any(map(_is_billed_tool, tools))
     fees = {"guardrail": guarded or _GUARDRAIL_HEADER in headers, "server-tool": offers_one or meter.used_server_tool}
-    return (*(name for name, applies in fees.items() if applies), *call.model.spec.other_fees)
+    if (spec := call.model.spec).other_fees:  # A model that has a price for tokens bills text by them alone.
+        fees |= dict.fromkeys(spec.other_fees, spec.price is None or bool(_MEDIA_FIELD.search(call.body)))
+    return tuple(name for name, applies in fees.items() if applies)
 
 
 def _is_billed_tool(tool: Any) -> bool:

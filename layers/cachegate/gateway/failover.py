@@ -180,19 +180,3 @@ def _resource(request: UpstreamRequest) -> str | None:
         with suppress(Invalid):  # InvokeModel takes other formats than JSON.
             body = loads(request.raw_body)
     return resources.guardrail_or_project(body, request.headers) or next(("" for _ in resources.s3_uris(body)), None)
-
-
-def eligible(upstreams, caller, request):  # type: ignore
-    allowed = upstreams.for_model(upstreams.of_team(caller.team, caller.role), request.model)
-    if len(allowed) > 1 and (resource := _resource(request)) is not None:
-        allowed = [upstreams.owner(allowed, resource)]
-    if chosen := [one for one in allowed if request.options.upstream in (None, one.name)]:
-        return chosen
-    raise Invalid(f"cachegate-upstream: this call can be served only by {names(allowed)}.")
-
-
-def in_order(upstreams, snapshot, clock):  # type: ignore
-    now = clock()
-    return sorted(
-        upstreams, key=lambda one: (one.avoided_until > now, -snapshot.cached_end(one.cache) if snapshot else 0)
-    )

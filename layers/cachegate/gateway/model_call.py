@@ -18,6 +18,7 @@ from cachegate.planning.points import shown
 from cachegate.storage.table import Key, Write
 from cachegate.teams.authenticator import Caller
 from cachegate.teams.quota import Admission
+from cachegate.usage import tags
 
 
 @dataclass(kw_only=True)
@@ -93,7 +94,7 @@ class ModelCall(Call):
         super().remember(settled, reply, also_write)
 
     def shown_repairs(self) -> list[str]:
-        return shown([*self.request.repairs, *self.repairs])
+        return shown([*self.request.repairs, *self.repairs, *tags.dropped(self.request.options, self.caller.tags)])
 
     def elapsed_ms(self) -> float:
         return round((time.monotonic() - self.http.started) * 1000, 2)

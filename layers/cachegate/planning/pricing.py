@@ -39,13 +39,12 @@ def price_call(
     """
     billed = [usage.each_token_once() for usage in iterations]
     priced = [(rates, usage) for usage in billed if model and (rates := model.rates(usage.prompt, region, tier))]
-    fees = sum(model.spec.other_fees.values()) if model else 0  # For one unit, since Bedrock does not say how many.
     if not priced:
-        return CallPrice(fees + sum(_cautious_rates(model, usage, region).cost(usage) for usage in billed))
+        return CallPrice(sum(_cautious_rates(model, usage, region).cost(usage) for usage in billed))
     cost = sum(rates.cost(usage) for rates, usage in priced)
     saved = sum(rates.saving(usage) for rates, usage in priced)
     first_rates, first_usage = priced[0]
-    return CallPrice(cost + fees, cost, saved, first_rates.loss(first_usage, lost_tokens))
+    return CallPrice(cost, cost, saved, first_rates.loss(first_usage, lost_tokens))
 
 
 def _cautious_rates(model: Model | None, usage: Usage, region: str | None) -> Rates:

@@ -11,7 +11,7 @@ import pytest
 from cachegate.bedrock import frames
 from cachegate.local.emulator.transport import LAST_CHUNK, RawHttpServer, chunked, head
 from cachegate.local.emulator.usage import Usage
-from tests.support.gateway import running
+from tests.support.gateway import SONNET, running
 from tests.support.sdks import BUFFERED, ROUTES, STREAMED
 
 USAGE = {"inputTokens": 7, "outputTokens": 2, "totalTokens": 9}
@@ -213,3 +213,51 @@ def test_a_tier_that_the_reply_does_not_confirm_is_assumed_and_flagged(team):
     body = {"messages": [{"role": "user", "content": [{"text": "Hi"}]}], "serviceTier": {"type": "flex"}}
     record = team.record(team.converse(body, "us.amazon.nova-pro-v1:0"))
     assert (record["tier"], record["usage"]["uncertain"], record["costUsd"]) == ("flex", True, pytest.approx(6e-6))
+
+
+def test_the_reported_stream_with_cache_counts_only_in_its_metrics_is_booked(team, shared):
+    folder = shared / "cases/reports/stream-cache-counts-in-metrics"
+    body = json.loads((folder / "request.json").read_text()) | {"system": "The pump is in stock. " * 450}
+    team.bedrock.replies[:] = [streamed(*map(chunk, json.loads((folder / "events.json").read_text())))]
+    record = team.record(team.converse(body, operation="invoke-with-response-stream"))
+    assert (record["usage"]["cacheReadInputTokens"], record["cause"] == "below-minimum") == (2400, False)
+
+
+HELLO = {"messages": [{"role": "user", "content": [{"text": "Hi"}]}]}
+CLAUDE = {"anthropic_version": "bedrock-2023-05-31", "max_tokens": 9, "messages": [{"role": "user", "content": "Hi"}]}
+GUARDRAIL = {"guardrailIdentifier": "gr1", "guardrailVersion": "1"}
+SEARCHED = {"usage": {"input_tokens": 7, "output_tokens": 2, "server_tool_use": {"web_search_requests": 1}}}
+
+
+@pytest.mark.parametrize(
+    ("model", "operation", "body", "reply", "fees"),
+    [
+        (SONNET, "converse", HELLO, said("Hello"), []),
+        (SONNET, "converse", HELLO | {"guardrailConfig": GUARDRAIL}, said("Hello"), ["guardrail"]),
+        (
+            "us.amazon.nova-premier-v1:0",
+            "converse",
+            HELLO | {"toolConfig": {"tools": [{"systemTool": {"name": "nova_grounding"}}]}},
+            said("Hello"),
+            ["server-tool"],
+        ),
+        (SONNET, "invoke", CLAUDE, SEARCHED, ["server-tool"]),
+        ("amazon.titan-embed-image-v1", "invoke", {"inputImage": "aGk="}, {}, ["image"]),
+        ("amazon.titan-embed-image-v1", "invoke", {"inputText": "A gull"}, {}, []),
+        ("stability.stable-image-core-v1:1", "invoke", {"prompt": "A gull"}, {}, ["image"]),
+        ("cohere.rerank-v3-5:0", "invoke", {"query": "A gull"}, {}, ["query"]),
+    ],
+)
+def test_a_cost_that_leaves_a_fee_out_says_so(team, model, operation, body, reply, fees):
+    team.bedrock.replies[:] = [buffered(reply, **{"x-amzn-bedrock-input-token-count": 0 if fees else 7})]
+    answered = team.converse(body, model, operation)
+    assert (team.record(answered)["feesLeftOut"], team.totals()["feeLeftOutRequests"]) == (fees, len(fees))
+    assert answered.headers.get("x-cachegate-fees-left-out", "") == "".join(fees)
+    assert team.totals()["chargedUsd"] > 0, "no model is a way round a budget"
+
+
+def test_a_guardrail_in_a_header_is_a_fee_left_out_too(team):
+    team.bedrock.replies[:] = [buffered({}, **{"x-amzn-bedrock-input-token-count": 5})]
+    headers = {f"x-amzn-bedrock-{name}": value for name, value in GUARDRAIL.items()}
+    reply = team.http.post("/model/meta.llama3-8b-instruct-v1:0/invoke", json={"prompt": "Hi"}, headers=headers)
+    assert team.record(reply)["feesLeftOut"] == ["guardrail"]

@@ -11,7 +11,7 @@ import pytest
 from cachegate.aws import ConnectFailed
 from cachegate.storage import background_table, counter_retries, dynamodb
 from cachegate.storage.table import Tables
-from cachegate.teams import authenticator
+from cachegate.teams import authenticator, shared_limit
 from cachegate.teams.quota import spent_usd
 from tests.support.gateway import Clock, running
 from tests.support.sdks import pick
@@ -160,11 +160,12 @@ def test_a_read_that_is_not_whole_is_not_taken_for_first_sight(team, faults, rou
 
 
 @pytest.mark.parametrize("route", SOME_ROUTES)
-def test_calls_do_not_wait_for_tables_that_hang(shared_gateway, hang, route):
+def test_calls_do_not_wait_for_tables_that_hang(shared_gateway, hang, route, monkeypatch):
     with Team(shared_gateway, requests_per_minute=100, monthly_budget_usd=100) as team:
         team.publish("tides", system=[{"text": "Know the tides."}])
         team.ask(route, headers={"x-cachegate-prompt": "tides"})
         over = hang("registry", "activity")
+        monkeypatch.setattr(shared_limit, "WAIT_SECONDS", 0.05)
         shared_gateway.clock.advance(authenticator.FRESHNESS.refresh_after + 1)
         assert_planned_without_memory(team, team.ask(route))
         assert team.ask(route, headers={"x-cachegate-prompt": "tides"}).headers["x-cachegate-prompt"] == "tides@1"
