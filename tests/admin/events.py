@@ -67,8 +67,12 @@ class Api:
         self.tables = tables
         self.clock = clock
         self.dry_runs = []
-        self.handler = app.build(tables, Authenticator(tables.registry, clock), self.dry_run, clock)
+        self.use_activity(tables.activity)
         self.key = self.new_key("shop", "invoke", "manage")
+
+    def use_activity(self, table):
+        tables = self.tables._replace(activity=table)
+        self.handler = app.build(tables, Authenticator(tables.registry, self.clock), self.dry_run, self.clock)
 
     def dry_run(self, *arguments):
         self.dry_runs.append(arguments)
@@ -79,14 +83,15 @@ class Api:
             directory.create_team(self.tables.registry, directory.Team(team))
         return keys.create_key(self.tables.registry, team, self.clock(), scopes=scopes)[1]
 
-    def __call__(self, request, body=None, *, key=None, headers=None):
+    def __call__(self, request, body=None, *, key=None, headers=None, checked=True):
         method, target = request.split()
         headers = {"Authorization": f"Bearer {key or self.key}"} if headers is None else headers
         text = body if isinstance(body, str | bytes | None) else json.dumps(body, ensure_ascii=False)
         answer = self.handler(proxy_event(method, target, headers, text), None)
         headers = {name.lower(): value for name, (value,) in answer["multiValueHeaders"].items()}
         reply = Reply(answer["statusCode"], headers, answer["body"])
-        _check_documented(method, target.partition("?")[0], reply)
+        if checked:
+            _check_documented(method, target.partition("?")[0], reply)
         return reply
 
     def publish(self, text, name="support", **more):

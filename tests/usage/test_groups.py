@@ -1,20 +1,12 @@
 """The usual questions, asked of the management API."""
 
-import pytest
-
-from cachegate.local.sqlite import open_tables
 from cachegate.storage.table import Add, Key
 from cachegate.teams import directory, identities, keys
 from cachegate.usage import items, queries, totals
-from tests.admin.events import Api, record
+from tests.admin.events import record
 from tests.support.tables import clock  # noqa: F401
 
 HOUR, DAY = 3600, 86400
-
-
-@pytest.fixture
-def api(clock):  # noqa: F811
-    return Api(open_tables(None, clock), clock)
 
 
 def rows(api, query, *names, key=None):
@@ -95,6 +87,18 @@ def test_calls_are_filtered_by_workload_cause_key_and_day(api):
         assert "".join(call["id"] for call in api(f"GET /v1/requests?{query}").json["items"]) == ids
 
 
+def test_a_call_is_found_by_any_id_and_a_failed_one_says_why(api):
+    api.record("1", bedrock_request_id="b-1", trace_id="t-1", model="nova")
+    api.clock.advance(DAY)
+    api.record("2", trace_id="t-1", status=400, error="ServiceQuotaExceededException", key_id="k")
+    api.record("3", status=429, error="ThrottlingException", upstream="us-east-1")
+    queries = {"id=chatcmpl-1": "1", "id=b-1": "1", "id=t-1": "21", "id=.": "", "model=nova": "1", "failed=false": "1"}
+    for query, ids in (queries | {"failed=true": "32", "since=2026-12-26": "32", "since=9999-01-01": ""}).items():
+        assert "".join(call["id"] for call in api(f"GET /v1/requests?{query}").json["items"]) == ids
+    throttled, refused, served = (call["failure"] for call in api("GET /v1/requests").json["items"])
+    assert ("Bedrock throttled" in throttled, "budget was spent" in refused, served) == (True, True, None)
+
+
 def test_a_cause_has_an_example_only_for_a_key_that_may_see_the_call(api):
     api.record("old", cause="expired", place="system.0")
     api.clock.advance(DAY)
@@ -147,6 +151,8 @@ def test_a_budget_is_seen_by_its_team_and_by_observers_only(api):
     expected = {"team": "ads", "month": "2026-12", "budgetUsd": 50, "spentUsd": 0}
     assert api("GET /v1/budget", key=api.new_key("ads", "read")).json == expected
     assert api("GET /v1/budget?team=ads", key=api.new_key("shop", "observe")).json == expected
+    assert api("GET /v1/budgets").json == {"items": []}
+    assert api("GET /v1/budgets", key=api.new_key("shop", "observe")).json == {"items": [expected]}
     for route in ("budget", "holdout"):
         assert api(f"GET /v1/{route}?team=ads").json == api(f"GET /v1/{route}?team=nobody").json
         assert api(f"GET /v1/{route}?team=ads").status == 404

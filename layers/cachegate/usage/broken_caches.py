@@ -1,15 +1,15 @@
 """Finds the workloads whose cache has broken, by comparing each with its own past week.
 
 A check runs every five minutes. A workload's calls since the last one are the growth of its totals, so a call does
-nothing for it. They are poor if their hit rate is under three quarters of the usual one, and a quarter of them missed
-for one cause. A workload is broken after three poor checks in a row, if it had too many calls for that to be chance.
-It is not reported again until it has gone a day without a poor check.
+nothing for it. They are poor if their hit rate is under three quarters of the usual one, and one cause's share of the
+calls is up by a quarter. A workload is broken after three poor checks in a row, if its calls are too many for that to
+be chance. It is not reported again until it has gone a day without a poor check.
 """
 
 import math
 import zlib
-from collections import Counter
-from collections.abc import Callable, Iterable, Sequence
+from collections import Counter, defaultdict
+from collections.abc import Callable, Iterable
 from datetime import timedelta
 from heapq import nlargest
 from typing import NamedTuple
@@ -18,14 +18,16 @@ import msgspec
 
 from cachegate.storage.table import Key, Put, Table
 from cachegate.usage import counters, items
-from cachegate.usage.subtotals import Reader, Subtotal, grouped
+from cachegate.usage.subtotals import Reader, Subtotal
 
 PAST_DAYS = 7
 MAX_WORKLOADS = 500
 """Of a team's workloads, how many of the busiest are checked."""
-_POOR_SHARE_OF_USUAL, _SHARE_WITH_CAUSE = 0.75, 0.25
+_POOR_SHARE_OF_USUAL, _RISE_OF_CAUSE = 0.75, 0.25
 _POOR_CHECKS, _CHECKS_KEPT = 3, 5
 _MIN_CALLS, _MIN_PAST_CALLS = 20, 100
+_INDEPENDENT_CALLS = 25
+"""Calls that are sent close together tend to share a fate, so those of one check count as at most so many."""
 _EVIDENCE = 12
 """Independent calls at the usual hit rate would do as badly with a chance of at most e to the minus this."""
 _MIN_SECONDS = 60
@@ -64,16 +66,14 @@ def check(activity: Table, team: str, now: float, min_usd_a_day: float, report: 
     last = msgspec.msgpack.decode(zlib.decompress(item["check"]), type=_LastCheck) if item else _LastCheck(0, {})
     if now - last.time < _MIN_SECONDS:
         return
-    reader = Reader(activity, today - timedelta(PAST_DAYS), today, ("workload", "cause", "day"))
-    by_workload = grouped(reader.read("usage", team), lambda each: each["workload"])
-    by_workload.pop(items.INFREQUENT, None)
-    weeks = {name: _figures(subtotals) for name, subtotals in by_workload.items()}
+    week = Reader(activity, today - timedelta(PAST_DAYS), today, ("workload", "cause", "day")).read("usage", team)
+    weeks, todays, latest = (_figures(week, since) for since in ("", f"{today}", f"{items.day_of(last.time)}"))
     checked = {}
     for name in nlargest(MAX_WORKLOADS, weeks, key=lambda name: weeks[name]["calls"]):
         checked[name] = workload = last.workloads.get(name) or _Workload()
-        recent = _figures(by_workload[name], since=f"{items.day_of(last.time)}")
+        recent = latest[name]
         recent.subtract(workload.today)
-        workload.today = _figures(by_workload[name], since=f"{today}")
+        workload.today = todays[name]
         if item and recent["calls"] > 0:
             broken = _judge(name, workload, (last.time, recent), weeks[name], now)
             if broken and broken.usd_a_day >= min_usd_a_day:
@@ -84,17 +84,23 @@ def check(activity: Table, team: str, now: float, min_usd_a_day: float, report: 
         activity.write([Put(key, stored, int(now) + PAST_DAYS * items.DAY_SECONDS)])
 
 
-def _figures(subtotals: Iterable[Subtotal], since: str = "") -> Counter[str]:
-    """Calls with new content are left out: a batch of new documents lowers the hit rate, and nothing has broken."""
-    figures = Counter[str]()
+def _figures(subtotals: Iterable[Subtotal], since: str) -> defaultdict[str, Counter[str]]:
+    """By workload. Calls with new content are left out: a batch of new documents misses, and nothing has broken."""
+    found = defaultdict[str, Counter[str]](Counter)
     for subtotal in subtotals:
-        cause, counts = subtotal.attributes["cause"], subtotal.counts
-        if subtotal.attributes["day"] >= since and cause not in _NOT_A_FAULT:
-            figures.update(calls=counts["metered"], tokens=counters.prompt_tokens(counts), read=counts["read"])
-            figures.update(saved=counts["saved_nano"], **({_CAUSE + cause: counts["metered"]} if cause else {}))
-            if cause in ("system-changed", "tools-changed"):
-                figures.update(lost_tokens=counts["lost"], lost=counts["lost_nano"])
-    return figures
+        workload, cause, counts = subtotal.attributes["workload"], subtotal.attributes["cause"], subtotal.counts
+        if subtotal.attributes["day"] < since or cause in _NOT_A_FAULT or workload == items.INFREQUENT:
+            continue
+        figures = found[workload]
+        figures["calls"] += counts["metered"]
+        figures["tokens"] += counters.prompt_tokens(counts)
+        figures["read"] += counts["read"]
+        figures["saved"] += counts["saved_nano"]
+        if cause:
+            figures[_CAUSE + cause] += counts["metered"]
+        if cause in ("system-changed", "tools-changed"):
+            figures.update(lost_tokens=counts["lost"], lost=counts["lost_nano"])
+    return found
 
 
 def _judge(
@@ -102,22 +108,25 @@ def _judge(
 ) -> BrokenCache | None:
     """Adds the recent calls to the workload's poor checks, or ends those."""
     checks = [*workload.poor, recent][-_CHECKS_KEPT:]
-    lately, workload.poor = _sum([figures for _, figures in checks]), []
-    usual = week.copy()
-    usual.subtract(lately)
+    lately, usual, workload.poor = Counter[str](), week.copy(), []
+    for _, figures in checks:
+        lately.update(figures)
+        usual.subtract(figures)
     if usual["calls"] < _MIN_PAST_CALLS:
         if not name.startswith(items.DERIVED_PREFIX):
             return None
         # Its name comes from its prompt, so the change that broke it may also have parted it from its past.
-        usual = _sum([lately, {"read": lately["lost_tokens"], "saved": lately["lost"]}])
-    if _hit_rate(recent[1]) >= _POOR_SHARE_OF_USUAL * _hit_rate(usual) or not _main_cause(recent[1]):
+        usual = Counter(calls=lately["calls"], tokens=lately["tokens"])
+        usual.update(read=lately["read"] + lately["lost_tokens"], saved=lately["saved"] + lately["lost"])
+    if _hit_rate(recent[1]) >= _POOR_SHARE_OF_USUAL * _hit_rate(usual) or not _new_cause(recent[1], usual):
         return None
     workload.poor = checks
     if now < workload.silent_until:
         workload.silent_until = now + items.DAY_SECONDS
         return None
-    rate, usual_rate, cause = _hit_rate(lately), _hit_rate(usual), _main_cause(lately)
-    is_sure = lately["calls"] >= _MIN_CALLS and lately["calls"] * _divergence(rate, usual_rate) >= _EVIDENCE
+    rate, usual_rate, cause = _hit_rate(lately), _hit_rate(usual), _new_cause(lately, usual)
+    calls = sum(min(figures["calls"], _INDEPENDENT_CALLS) for _, figures in checks)
+    is_sure = calls >= _MIN_CALLS and calls * _divergence(rate, usual_rate) >= _EVIDENCE
     if len(checks) < _POOR_CHECKS or not is_sure or not cause:
         return None
     since, extra_nano = checks[0][0], usual["saved"] * lately["tokens"] / usual["tokens"] - lately["saved"]
@@ -125,20 +134,16 @@ def _judge(
     return BrokenCache(name, since, cause, rate, usual_rate, usd_a_day)
 
 
-def _sum(figures: Sequence[dict[str, int]]) -> Counter[str]:
-    added = Counter[str]()
-    for each in figures:
-        added.update(each)  # `+` would drop a negative saving.
-    return added
-
-
 def _hit_rate(figures: Counter[str]) -> float:
     return figures["read"] / max(figures["tokens"], 1)
 
 
-def _main_cause(figures: Counter[str]) -> str | None:
-    calls, name = max(((calls, name) for name, calls in figures.items() if name.startswith(_CAUSE)), default=(0, ""))
-    return name.removeprefix(_CAUSE) if calls >= _SHARE_WITH_CAUSE * figures["calls"] else None
+def _new_cause(figures: Counter[str], usual: Counter[str]) -> str | None:
+    """The cause whose share of the calls has risen most, if it has risen by enough."""
+    causes = (name for name in figures if name.startswith(_CAUSE))
+    rises = ((figures[name] / figures["calls"] - usual[name] / usual["calls"], name) for name in causes)
+    rise, name = max(rises, default=(0, ""))
+    return name.removeprefix(_CAUSE) if rise >= _RISE_OF_CAUSE else None
 
 
 def _divergence(rate: float, usual: float) -> float:
