@@ -149,6 +149,7 @@ def test_what_the_first_release_did_not_store_is_unknown(api):
 def test_a_budget_is_seen_by_its_team_and_by_observers_only(api):
     directory.create_team(api.tables.registry, directory.Team("ads", directory.Limits(monthly_budget_usd=50)))
     expected = {"team": "ads", "month": "2026-12", "budgetUsd": 50, "spentUsd": 0}
+    expected |= {"requestsPerMinute": None, "concurrency": None, "keys": []}
     assert api("GET /v1/budget", key=api.new_key("ads", "read")).json == expected
     assert api("GET /v1/budget?team=ads", key=api.new_key("shop", "observe")).json == expected
     assert api("GET /v1/budgets").json == {"items": []}

@@ -13,7 +13,7 @@ from cachegate.errors import Invalid, NotFound
 from cachegate.planning.options import TAG_NAME
 from cachegate.prompts.repository import PromptRepository
 from cachegate.teams import directory, keys
-from cachegate.teams.quota import spent_usd
+from cachegate.teams.quota import key_spent_usd, spent_usd
 from cachegate.usage import canary, holdout, items, pages, scores, totals
 from cachegate.usage.record import TAG
 from cachegate.usage.views import Comparison, Grouping, Totals, TotalsView, VersionComparison
@@ -51,11 +51,21 @@ class UsageReport(TypedDict):
     next: Next
 
 
+class KeyBudget(TypedDict):
+    keyId: str
+    keyNote: str | None
+    budgetUsd: float
+    spentUsd: float
+
+
 class Budget(TypedDict):
     team: str
     month: str
     budgetUsd: float | None
     spentUsd: float
+    requestsPerMinute: int | None
+    concurrency: int | None
+    keys: Annotated[list[KeyBudget], Field(description="The team's active keys that have a budget of their own.")]
 
 
 class BudgetList(TypedDict):
@@ -133,17 +143,16 @@ def get_usage(
 
 @routes.add("GET /v1/budget", *TOTALS_SCOPES, statuses=(404,))
 def get_budget(request: AdminRequest, team: TeamName | None = None) -> Budget:
-    """Get a team's monthly budget, and what it has been charged this month."""
-    return _budget(request, *_team(request, team))
+    """Get a team's limits, and what it and each key with a budget have been charged this month."""
+    return _budget(request, *_team(request, team), keys.list_keys(request.tables.registry))
 
 
 @routes.add("GET /v1/budgets", *TOTALS_SCOPES)
 def list_budgets(request: AdminRequest) -> BudgetList:
     """List the budget of each team that has one, and that the key may see."""
-    teams = [(name, team) for name, team in visible_teams(request).items() if not team.deleted]
-    return {
-        "items": [_budget(request, name, team) for name, team in teams if team.limits.monthly_budget_usd is not None]
-    }
+    every_key, teams = keys.list_keys(request.tables.registry), visible_teams(request).items()
+    limited = [(name, team) for name, team in teams if team.limits.monthly_budget_usd is not None and not team.deleted]
+    return {"items": [_budget(request, name, team, every_key) for name, team in limited]}
 
 
 @routes.add("GET /v1/holdout", *TOTALS_SCOPES, statuses=(404,))
@@ -202,12 +211,26 @@ def _team(request: AdminRequest, name: str | None) -> tuple[str, directory.Team]
     return name, found
 
 
-def _budget(request: AdminRequest, name: str, team: directory.Team) -> Budget:
+def _budget(request: AdminRequest, name: str, team: directory.Team, every_key: list[keys.ApiKey]) -> Budget:
+    activity, now = request.tables.activity, request.clock()
+    own = (key for key in every_key if (key.team, key.generation) == (team.name, team.generation))
     return {
         "team": name,
-        "month": f"{queries(request).today():%Y-%m}",
+        "month": f"{items.day_of(now):%Y-%m}",
         "budgetUsd": team.limits.monthly_budget_usd,
-        "spentUsd": spent_usd(request.tables.activity, team.usage_name, request.clock()),
+        "spentUsd": spent_usd(activity, team.usage_name, now),
+        "requestsPerMinute": team.limits.requests_per_minute,
+        "concurrency": team.limits.concurrency,
+        "keys": [
+            {
+                "keyId": key.id,
+                "keyNote": key.note or None,
+                "budgetUsd": key.budget.usd,
+                "spentUsd": key_spent_usd(activity, key.budget, now),
+            }
+            for key in own
+            if key.budget and key.status(now) == "active"
+        ],
     }
 
 

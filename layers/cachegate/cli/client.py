@@ -12,6 +12,7 @@ import urllib3
 
 from cachegate import jsontext
 from cachegate.cli.output import inert
+from cachegate.dialects.request import dig
 from cachegate.errors import Invalid
 from cachegate.jsontext import Json
 
@@ -96,10 +97,9 @@ class Client:
                 f"{self._url} answered {response.status}, but not as Cachegate does. Check CACHEGATE_URL."
             )
         if response.status >= 300:
-            # API Gateway's own errors have a `message`.
-            raise CommandError(
-                answer.get("detail") or f"{self._url} answered {response.status}: {answer.get('message')}"
-            )
+            # API Gateway's own errors have a `message`, and so do those in OpenAI's envelope.
+            message = answer.get("message") or dig(answer, "error", "message")
+            raise CommandError(answer.get("detail") or f"{self._url} answered {response.status}: {message}")
         return ApiResponse(response.status, answer)
 
 

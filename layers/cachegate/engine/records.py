@@ -46,6 +46,7 @@ def with_outcome(
     record = replace(
         record,
         offsets=settled.offsets if settled else None,
+        fees_left_out=bill.fees_left_out,
         cost_usd=price.cost_usd,
         saved_usd=price.saved_usd,
         lost_usd=price.lost_usd,

@@ -52,6 +52,10 @@ class PromptChoice:
         self._keys = self._conversation.keys_to_read() if self._conversation else []
         self._found_pins: list[Pin] | None = None if self._keys else []
         """None until they are known."""
+        self.canary_hash: str | None = None
+        """While the prompt has a canary, what the conversation is grouped by when its versions are compared."""
+        if self._target and self._target.canary:
+            self.canary_hash = (self._conversation or _conversation(plan_input, request, hash_key)).group_hash()
 
     def keys(self) -> list[Key]:
         return self._keys

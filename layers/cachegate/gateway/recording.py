@@ -4,9 +4,9 @@ Nothing here raises, and no step's failure undoes another: the caller is due an 
 """
 
 import re
-from collections.abc import Callable, Iterator
+import time
+from collections.abc import Iterator
 from contextlib import contextmanager
-from functools import partial
 
 from msgspec.structs import replace
 
@@ -21,7 +21,7 @@ from cachegate.planning.reuse_stats import NO_ESTIMATES, ReuseEstimates
 from cachegate.storage.background_table import TimeBudget
 from cachegate.storage.table import Write
 from cachegate.teams.authenticator import Caller
-from cachegate.usage import items, metrics
+from cachegate.usage import items, metrics, tags
 from cachegate.usage.record import Record
 
 # From this rate, a workload's totals are spread over the shards. One item can take a hundred times as many writes.
@@ -33,6 +33,9 @@ _TRACE_IDS = {
 }
 _BEDROCK_ID_HEADER = "x-cachegate-bedrock-request-id"
 _DENIED = (401, 403, 404)
+_OVER_A_LIMIT = ("RateLimited", "ServiceQuotaExceededException")
+_REPAIRS_THAT_QUOTE = re.compile(r"^(beta-removed|tag-dropped).*")
+"""A beta's or a tag's name is the caller's text. Any other repair names a place, or a word of ours."""
 # An ARN that ends in an id of AWS's making, such as an application inference profile's.
 _GENERATED_ARN = re.compile(r"arn:aws[a-z-]*:bedrock:[a-z]+(-[a-z]+)+-\d:\d{12}:[a-z-]+/[A-Za-z0-9]{10,12}(:\d+)?")
 
@@ -40,33 +43,48 @@ _GENERATED_ARN = re.compile(r"arn:aws[a-z-]*:bedrock:[a-z]+(-[a-z]+)+-\d:\d{12}:
 def record_unreadable(services: Services, http: HttpRequest, caller: Caller, error: CallError) -> None:
     """Records a request that was refused before its model and options were known."""
     record = _with_error(_bare_record(http, caller, services.clock()), error)
-    _store(services, caller, record, NO_ESTIMATES, TimeBudget(services.activity).write)
+    _trace(services, http, record)
+    with _logging_failure("A call could not be accounted for", record):
+        TimeBudget(services.activity).write(_usage_writes(services, record, NO_ESTIMATES))
+    _emit(services, caller, record)
 
 
 def record_call(
     services: Services, call: ModelCall, error: CallError | None, first_byte_ms: float | None = None
 ) -> Record:
-    request, settled = call.request, None
+    request, settled, writes = call.request, None, []
     record = _with_error(records.with_plan(_record(call, error, first_byte_ms), call), error)
     if call.was_sent:
         with _logging_failure("A call could not be priced", record):
             record, settled = records.with_outcome(record, call, request.meter, call.upstream.region, request.headers)
-    reply = None if error else ReplySummary(request.meter.texts, request.meter.tool_use_ids)
-    workload = call.decision.recall.estimates if call.decision else NO_ESTIMATES
-    _store(services, call.caller, record, workload, partial(call.remember, settled, reply))
+            record = replace(record, charged_usd=call.charged_usd(record.charged_usd))
+    elif record.error in _OVER_A_LIMIT:  # That says nothing of its arm or its version.
+        record = replace(record, conversation_hash=None, canary_hash=None)
+    _trace(services, call.http, record)  # First, so that on Lambda the span leaves while the writes are awaited.
+    with _logging_failure("A call could not be charged", record):
+        writes += services.quota.charge(call.caller, record.charged_usd, record.time, call.admission)
+    with _logging_failure("A call could not be accounted for", record):
+        writes += _usage_writes(services, record, call.decision.recall.estimates if call.decision else NO_ESTIMATES)
+    with _logging_failure("A call could not be stored", record):
+        call.remember(settled, None if error else ReplySummary(request.meter.texts, request.meter.tool_use_ids), writes)
+    _emit(services, call.caller, record)
     return record
 
 
-def _store(
-    services: Services, caller: Caller, record: Record, workload: ReuseEstimates, write: Callable[[list[Write]], object]
-) -> None:
-    """Makes the call's one round of writes, and sends its metrics."""
-    with _logging_failure("A call could not be accounted for", record):
-        frequent = services.frequent_workloads.count(record, workload.total_calls)
-        # A workload whose statistics are not known may be busy.
-        busy = not workload.total_calls or workload.calls_a_minute >= _BUSY_CALLS_A_MINUTE
-        usage = items.writes(record, frequent, busy=busy)
-        write([*usage, *services.quota.charge(caller, record.charged_usd, record.time)])
+def _usage_writes(services: Services, record: Record, workload: ReuseEstimates) -> list[Write]:
+    frequent = services.frequent_workloads.count(record, workload.total_calls)
+    # A workload whose statistics are not known may be busy.
+    busy = not workload.total_calls or workload.calls_a_minute >= _BUSY_CALLS_A_MINUTE
+    return items.writes(record, frequent, busy=busy)
+
+
+def _trace(services: Services, http: HttpRequest, record: Record) -> None:
+    if services.tracer:
+        with _logging_failure("A call could not be traced", record):
+            services.tracer.trace(record, http.headers.get("traceparent", ""), time.monotonic() - http.started)
+
+
+def _emit(services: Services, caller: Caller, record: Record) -> None:
     with _logging_failure("A call's metrics could not be sent", record):
         services.emit(metrics.line(record, services.environment, services.quota.budget_used_percent(caller)))
 
@@ -79,12 +97,12 @@ def _logging_failure(what: str, record: Record) -> Iterator[None]:
         logs.failure(what, error, request_id=record.id)
 
 
-def _bare_record(http: HttpRequest, caller: Caller, time: float) -> Record:
+def _bare_record(http: HttpRequest, caller: Caller, began: float) -> Record:
     traces = (pattern.search(http.headers.get(name, "")) for name, pattern in _TRACE_IDS.items())
     return Record(
         id=http.id,
-        time=time,
-        team=caller.team,
+        time=began,
+        team=caller.usage_name,
         key_id=caller.name or None,
         trace_id=next((found[1] for found in traces if found), None),
         model="none",
@@ -102,11 +120,13 @@ def _record(call: ModelCall, error: CallError | None, first_byte_ms: float | Non
         workload=request.options.workload or "none",
         prompt=request.options.prompt if call.version else None,
         conversation=request.options.conversation,
+        canary_hash=call.prompt_choice.canary_hash if call.prompt_choice else None,
+        tags=tags.kept(request.options, request.user, call.caller.tags) if call.caller.tags else {},
         streamed=request.streams,
         upstream=call.upstream.name if call.was_sent else None,
         failovers=call.failovers,
-        # A beta's name is the caller's text. Any other repair names a place, or a word of ours.
-        repairs=tuple("beta-removed" if text.startswith("beta-removed") else text for text in call.shown_repairs()),
+        unknown_attempts=call.unknown_attempts,
+        repairs=tuple(_REPAIRS_THAT_QUOTE.sub(r"\1", text) for text in call.shown_repairs()),
         first_byte_ms=first_byte_ms,
         denied=bool(error and error.status in _DENIED and call.was_sent),
     )

@@ -68,8 +68,11 @@ class Conversation:
 
     def percentile(self, canary_version: int) -> int:
         """From 0 to 99, and the same on every instance and turn. Each canary draws a new sample of conversations."""
-        identity = [self.id.encode()] if self.id else [self.variables, xxh3_128_digest(self.opening)]
-        return int.from_bytes(self._digest(b"canary %d" % canary_version, *identity)) % 100
+        return int.from_bytes(self._digest(b"canary %d" % canary_version, *self._identity())) % 100
+
+    def group_hash(self) -> str:
+        """In hexadecimal, the same on every instance and turn, and unrelated to the percentile."""
+        return self._digest(b"group", *self._identity())[:4].hex()
 
     def keys_to_read(self) -> list[Key]:
         """The key that is least likely to match another conversation comes first."""
@@ -84,6 +87,9 @@ class Conversation:
             return [self._key(b"id", self.id.encode())] if self.id and not self.exchanges else []
         latest = Exchange(len(self.questions), reply)
         return self._id_keys(self.id, [*self.exchanges, latest][0]) if self.id else self._history_keys(latest)
+
+    def _identity(self) -> list[bytes]:
+        return [self.id.encode()] if self.id else [self.variables, xxh3_128_digest(self.opening)]
 
     def _id_keys(self, id: str, first: Exchange) -> list[Key]:
         asked = xxh3_128_digest(b"\0".join(self.questions[: first.questions]))

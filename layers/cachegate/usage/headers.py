@@ -11,6 +11,7 @@ def outcome_headers(record: Record) -> dict[str, str]:
         fix=record.fix,
         saved_usd="unknown" if record.saved_usd is None else f"{record.saved_usd:z.8f}",
         usage="uncertain" if record.usage and record.usage.uncertain else None,
+        fees_left_out=",".join(record.fees_left_out),
     )
 
 
