@@ -46,6 +46,8 @@ class Target(NamedTuple):
     """When the prompt last changed, or None if it has no other version that a conversation could be on."""
     stale: bool
     """The manifest has not been read for `STALE_SECONDS`, so the label may have moved."""
+    has_canary: bool
+    """Some label of the prompt has a canary, so its calls are counted for comparison."""
 
 
 class PromptCache:
@@ -76,6 +78,7 @@ class PromptCache:
             manifest.canaries.get(str(selector)),
             changed=manifest.updated if manifest.latest - len(manifest.retired) > 1 else None,
             stale=self._manifests[resource].is_stale,
+            has_canary=bool(manifest.canaries),
         )
 
     def load(self, team: str, name: str, version: int) -> Prompt:
