@@ -4,7 +4,9 @@ The parts are bursts, rate, concurrency, kill and cpu. Bedrock is the emulator, 
 where it is a stub that answers at once. It takes about ten minutes, and exits with 1 if a limit was passed.
 """
 
+import re
 import statistics
+import subprocess
 import sys
 import tempfile
 import threading
@@ -30,21 +32,25 @@ from cachegate.storage import dynamodb
 from cachegate.storage.table import Tables
 from cachegate.teams import directory, keys, quota
 from cachegate.teams.authenticator import Caller
-from tests.support.bodies import filler
-from tests.support.gateway import SONNET, serving
-from tests.support.tables import new_moto_server
 
 # The dearest price that the catalogue takes, at which 100 tokens cost $1.
 DEAR, PRICE = "amazon.nova-micro-v1:0", "price = { input = 10000, output = 0 }"
+SONNET = "global.anthropic.claude-sonnet-4-6"
 STORES = ("SQLite", "moto")
 _http = httpx.Client(timeout=120, limits=httpx.Limits(max_connections=None))
+
+
+@dataclass
+class Instance:
+    process: subprocess.Popen[bytes]
+    url: str
 
 
 @dataclass
 class Fleet:
     tables: Tables
     bedrock: Emulator
-    instances: list[Any]
+    instances: list[Instance]
 
     def new_key(self, key_budget: float | None = None, **limits: Any) -> tuple[str, str]:
         """A new team's name, and its secret."""
@@ -53,7 +59,7 @@ class Fleet:
         return team.name, keys.create_key(self.tables.registry, team.name, time.time(), budget=key_budget)[1]
 
     def call(self, secret: str, number: int, operation: str = "converse", model: str = DEAR, tokens: int = 100) -> int:
-        body = {"messages": [{"role": "user", "content": [{"text": filler(tokens)}]}]}
+        body = {"messages": [{"role": "user", "content": [{"text": ("high tide, " * tokens)[: round(tokens * 4.4)]}]}]}
         url = f"{self.instances[number % len(self.instances)].url}/model/{model}/{operation}"
         return _http.post(url, json=body, headers={"x-api-key": secret}).status_code
 
@@ -68,13 +74,30 @@ def fleet(store: str, size: int) -> Iterator[Fleet]:
             tables = sqlite.open_tables(folder)
         else:
             if store == "moto":
-                url = (moto := new_moto_server()).url
-                stack.callback(moto.process.kill)
+                url = stack.enter_context(_running(folder, "tests.support.tables")).url
             else:
                 url = stack.enter_context(serving_raw(RawHttpServer(StubDynamoDb().respond)))
             tables = dynamodb.open_tables(dynamodb.LOCAL_REGISTRY, dynamodb.LOCAL_ACTIVITY, endpoint=url, create=True)
             arguments.append(f"--dynamodb={url}")
-        yield Fleet(tables, bedrock, [stack.enter_context(serving(folder, *arguments)) for _ in range(size)])
+        serve = ["cachegate", "serve", "--port=0", "--no-tls", f"--data={folder}", *arguments]
+        yield Fleet(tables, bedrock, [stack.enter_context(_running(folder, *serve)) for _ in range(size)])
+
+
+@contextmanager
+def _running(folder: Path, *module: str) -> Iterator[Instance]:
+    """A server that prints its port, alone or in its address."""
+    output, command = folder / uuid.uuid4().hex, [sys.executable, "-m", *module]
+    with (
+        output.open("w") as file,
+        subprocess.Popen(command, stdin=subprocess.PIPE, stdout=file, stderr=file) as process,
+    ):
+        try:
+            while not (port := re.search(r"(?:^|listening on \S+:)(\d+)[,\n]", output.read_text())):
+                assert process.poll() is None, output.read_text()
+                time.sleep(0.05)
+            yield Instance(process, f"http://127.0.0.1:{port[1]}")
+        finally:
+            process.kill()
 
 
 def bursts() -> Iterator[Row]:
