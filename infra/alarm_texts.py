@@ -73,6 +73,14 @@ ABOUT_FAILURES = {
         "One call in ten waits long for its first byte.",
         "Graph FirstByteMs by team. If all are slow, check AWS Health.",
     ),
+    "container-tasks": (
+        "Fewer tasks are healthy than container.min_tasks.",
+        "Read the ECS service's events and why its tasks stopped, then the gateway's log.",
+    ),
+    "container-full": (
+        "Tasks refuse calls for lack of room, which callers see as 503.",
+        "Raise container.max_tasks or min_tasks, or for large bodies container.memory_mb.",
+    ),
     "waf-unlisted": (
         "WAF blocks calls from addresses that are not listed.",
         "If a team's address has changed, add it to waf.allow.",

@@ -15,7 +15,7 @@ from constructs import Construct
 from infra.alarm_texts import ABOUT_COST, ABOUT_FAILURES
 from infra.common import customer_key
 from infra.firewall import rule_metrics
-from infra.metrics import BY_VERSION, HIT_RATE, EnvironmentMetrics, waf_blocks
+from infra.metrics import BY_VERSION, HIT_RATE, EnvironmentMetrics, total, waf_blocks
 from infra.settings import Settings
 
 _FUNCTIONS = ("gateway", "admin")
@@ -44,6 +44,9 @@ class Alarms(Construct):
         self._add_cost_alarms()
         self._add_failure_alarms()
         self._add_capacity_alarms()
+        if settings.container:
+            self._alarm("container-tasks", metrics.healthy_tasks(), settings.container.min_tasks, below=True)
+            self._alarm("container-full", metrics.overall("RefusedAsFull"), alarms.min_calls, periods=1)
         for rule, metric_name in rule_metrics(environment, settings.waf).items():
             self._alarm(f"waf-{rule}", waf_blocks(metric_name), settings.alarms.waf_blocks)
 
@@ -71,16 +74,16 @@ class Alarms(Construct):
 
     def _add_failure_alarms(self) -> None:
         thresholds, metrics = self._thresholds, self._metrics
-        api_calls = metrics.api("Count", "SampleCount")
-        from_bedrock = _total(
+        api_calls = metrics.answered()
+        from_bedrock = total(
             denials=metrics.overall("BedrockDenials"),
             timeouts=metrics.overall("BedrockTimeouts"),
             throttles=metrics.overall("BedrockThrottles"),
         )
-        # Only API Gateway sees a function that crashed, and only the function sees a stream that broke after its 200.
+        # Only what is in front sees a crash, and only the gateway sees a stream that broke after its 200.
         errors = MathExpression(
             expression="MAX([FILL(api, 0), FILL(gateway, 0)])",
-            using_metrics={"api": metrics.api("5XXError"), "gateway": metrics.overall("Errors")},
+            using_metrics={"api": metrics.answered("5XX"), "gateway": metrics.overall("Errors")},
         )
 
         failures = MathExpression(
@@ -105,7 +108,7 @@ class Alarms(Construct):
         rejected = self._when_busy(
             "100 * (FILL(rejected, 0) - bedrock - FILL(limited, 0)) / calls",
             calls=api_calls,
-            rejected=metrics.api("4XXError"),
+            rejected=metrics.answered("4XX"),
             bedrock=from_bedrock,
             limited=metrics.overall("RateLimited"),
         )
@@ -114,10 +117,10 @@ class Alarms(Construct):
     def _add_capacity_alarms(self) -> None:
         thresholds, metrics = self._thresholds, self._metrics
 
-        throttles = _total(**{function: metrics.function(function, "Throttles") for function in _FUNCTIONS})
+        throttles = total(**{function: metrics.function(function, "Throttles") for function in _FUNCTIONS})
         self._alarm("lambda-throttles", throttles, thresholds.lambda_throttles, periods=1)
 
-        crashes = _total(**{function: metrics.function(function, "Errors") for function in _FUNCTIONS})
+        crashes = total(**{function: metrics.function(function, "Errors") for function in _FUNCTIONS})
         self._alarm("lambda-errors", crashes, thresholds.lambda_errors, periods=1)
 
         first_byte = self._when_busy("wait", wait=metrics.overall("FirstByteMs", "p90"))
@@ -165,7 +168,7 @@ class Alarms(Construct):
         return [actions.SnsAction(topic) for topic in (ours, *others)]
 
     def _topic(self, construct_id: str, name: str, emails: list[str]) -> sns.ITopic:
-        name = f"{self._prefix}-{name}"
+        name = topic_name(self._environment, name)
         topic = sns.Topic(self, construct_id, topic_name=name, master_key=self._key, enforce_ssl=True)
         # Requiring TLS replaces the topic's default policy, which is what lets CloudWatch publish.
         topic.add_to_resource_policy(
@@ -181,6 +184,5 @@ class Alarms(Construct):
         return topic
 
 
-def _total(**operands: IMetric) -> MathExpression:
-    """The sum of counts that are sent only when they are not zero."""
-    return MathExpression(expression=" + ".join(f"FILL({name}, 0)" for name in operands), using_metrics=operands)
+def topic_name(environment: str, kind: str) -> str:
+    return f"cachegate-{environment}-{kind}"

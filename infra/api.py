@@ -9,6 +9,7 @@ from aws_cdk import aws_ec2 as ec2
 from aws_cdk import aws_iam as iam
 from constructs import Construct
 
+from cachegate.hosts import USE_THE_CONTAINER
 from cachegate.routes import ADMIN_PREFIX, CONSOLE_PATH, GATEWAY_PREFIXES, HEALTH_PATH
 from infra.common import acknowledge, log_group
 from infra.domain import Domain
@@ -45,10 +46,12 @@ class _GatewayResponse(NamedTuple):
     status: str | None
     bedrock_type: str
     anthropic_type: str
+    message: str = "MESSAGE"
+    """By default, API Gateway's own."""
 
     def body(self) -> str:
-        inner = {"type": self.anthropic_type, "message": "MESSAGE"}
-        outer = {"__type": self.bedrock_type, "message": "MESSAGE", "type": "error", "error": inner}
+        inner = {"type": self.anthropic_type, "message": self.message}
+        outer = {"__type": self.bedrock_type, "message": self.message, "type": "error", "error": inner}
         return json.dumps(outer).replace('"MESSAGE"', "$context.error.messageString")  # The variable is quoted.
 
     def headers(self) -> dict[str, str]:
@@ -57,6 +60,7 @@ class _GatewayResponse(NamedTuple):
         return headers | {"x-should-retry": "'false'"} if self.status == "408" else headers
 
 
+_TOO_LARGE = f"The request is larger than Lambda takes. {USE_THE_CONTAINER}"
 _NOT_FOUND = _GatewayResponse("404", "ResourceNotFoundException", "not_found_error")
 _DENIED = _GatewayResponse("403", "AccessDeniedException", "permission_error")
 _GATEWAY_RESPONSES = {
@@ -66,7 +70,7 @@ _GATEWAY_RESPONSES = {
     "WAF_FILTERED": _DENIED,
     "MISSING_AUTHENTICATION_TOKEN": _NOT_FOUND,
     "RESOURCE_NOT_FOUND": _NOT_FOUND,
-    "REQUEST_TOO_LARGE": _GatewayResponse("413", "ValidationException", "request_too_large"),
+    "REQUEST_TOO_LARGE": _GatewayResponse("413", "ValidationException", "request_too_large", _TOO_LARGE),
     "THROTTLED": _GatewayResponse("429", "ThrottlingException", "rate_limit_error"),
     # Not 504, which SDKs retry: the model is still generating, and a second call would be billed too.
     "INTEGRATION_TIMEOUT": _GatewayResponse("408", "ModelTimeoutException", "timeout_error"),
@@ -105,8 +109,7 @@ class Api(Construct):
 
         stage = self.rest_api.deployment_stage
         self.url = self.rest_api.url.removesuffix("/")
-        if settings.waf:
-            Firewall(self, environment, settings.waf, stage)
+        self.firewall = Firewall(self, environment, settings.waf, stage) if settings.waf else None
         if settings.domain:
             Domain(self, settings.domain, stage, endpoints, _vpc_only_policy(endpoints))
             self.url = f"https://{settings.domain.name}"

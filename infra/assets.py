@@ -1,6 +1,7 @@
-"""Builds the Lambda layers and function code, from the lock file and without Docker."""
+"""Builds the Lambda layers, function code and the image's files, from the lock file and without Docker."""
 
 import hashlib
+import os
 import shutil
 import subprocess
 import sys
@@ -18,7 +19,7 @@ MODELS_FILE = "models.toml"
 _PACKAGE = ROOT / "layers" / "cachegate"
 _NOT_ON_LAMBDA = {"__main__.py", "advice", "cli", "local", "plugin"}
 # botocore's models of all other services are a third of the layer. STS is here for credentials that assume a role.
-_AWS_SERVICES = {"bedrock", "bedrock-runtime", "dynamodb", "secretsmanager", "sts"}
+_AWS_SERVICES = {"bedrock", "bedrock-runtime", "dynamodb", "secretsmanager", "sns", "sts"}
 
 
 @cache
@@ -66,6 +67,20 @@ def function(name: str, models_file: Path | None) -> Path:
     if models_file:
         files[Path(MODELS_FILE)] = models_file
     return _build_once(name, _contents(files), lambda folder: _copy(files, folder))
+
+
+def image(models_file: Path | None, base_image: str) -> Path:
+    """All that Docker needs to build the container: both layers, the entry point and the Dockerfile."""
+    parts = [(dependencies(), "."), (package(), "."), (function("container", models_file), "task")]
+
+    def gather(folder: Path) -> None:
+        for source, place in parts:
+            shutil.copytree(source, folder / place, copy_function=os.link, dirs_exist_ok=True)
+        dockerfile = folder / "task" / "Dockerfile"
+        (folder / "Dockerfile").write_text(dockerfile.read_text().replace("FROM BASE_IMAGE", f"FROM {base_image}"))
+        dockerfile.unlink()
+
+    return _build_once("image", [base_image.encode(), *(source.name.encode() for source, _ in parts)], gather)
 
 
 def _build_once(name: str, inputs: Iterable[bytes], build: Callable[[Path], None]) -> Path:

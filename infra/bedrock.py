@@ -1,5 +1,6 @@
 """Turns the list of allowed models and the upstreams into IAM statements."""
 
+from itertools import chain
 from typing import Any
 
 from aws_cdk import Stack
@@ -66,12 +67,14 @@ class BedrockPolicy:
         for model, profiles in self._profiles.items():
             through = {"ArnLike": {"bedrock:InferenceProfileArn": profiles}}
             statements += _statement(_INVOKE, self._profile_models[model], through)
+        statements += _statement(["bedrock:GetAccountDataRetention"], ["*"])
         statements += _statement(["bedrock:CountTokens"], self._countable)
         statements += _statement(["bedrock:RenderPrompt"], [arn for arn in self._invokable if ":prompt/" in arn])
         tools = [self._account_arn(f"system-tool/amazon.{name}", region="") for name in self._settings.system_tools]
         statements += _statement(["bedrock:InvokeTool"], tools)
         # Bedrock fetches an `s3Location` with its caller's permissions.
-        objects = [f"arn:{self._stack.partition}:s3:::{uri.removeprefix('s3://')}*" for uri in self._settings.media]
+        media = chain(self._settings.media, *self._settings.team_media.values())
+        objects = [f"arn:{self._stack.partition}:s3:::{uri.removeprefix('s3://')}*" for uri in media]
         statements += _statement(["s3:GetObject"], objects)
         if guardrails := self._in_each_region([f"guardrail/{one}" for one in self._settings.guardrails]):
             any_profile = self._account_arn("guardrail-profile/*", region="*")

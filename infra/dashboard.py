@@ -58,6 +58,7 @@ class Dashboard(Construct):
                 [_log_table("Hit rate, cost and savings per prompt version", log_group, _VERSIONS_QUERY)],
                 _misses(metrics),
                 _health(metrics),
+                *([_container(metrics)] if settings.container else []),
                 _failures(metrics) + _firewall(rule_metrics(environment, settings.waf)),
                 [_log_table("Failed calls by error, model and team", log_group, _FAILURES_QUERY)],
             ],
@@ -90,6 +91,7 @@ def _costs(metrics: EnvironmentMetrics) -> list[cloudwatch.IWidget]:
             "Net savings a day (USD)",
             metrics.overall("SavedUSD", label="Saved against no caching").with_(period=day),
             metrics.overall("SavedVsAsSentUSD", label="Saved against calls as sent (estimate)").with_(period=day),
+            metrics.overall("WastedUSD", label="Wasted on writes that were not read (estimate)").with_(period=day),
             metrics.overall("CostUSD", label="Paid").with_(period=day),
             metrics.overall("UnpricedChargeUSD", label="Charged for calls of unknown price").with_(period=day),
             start="-P30D",
@@ -145,7 +147,29 @@ def _health(metrics: EnvironmentMetrics) -> list[cloudwatch.IWidget]:
             "Calls and concurrency",
             metrics.overall("Requests", label="Calls"),
             metrics.overall("UnpricedRequests", label="Calls of unknown price"),
+            metrics.overall("UnknownAttempts", label="Attempts that may have been billed"),
             right=[metrics.function("gateway", "ConcurrentExecutions", "Maximum", label="Instances")],
+        ),
+    ]
+
+
+def _container(metrics: EnvironmentMetrics) -> list[cloudwatch.IWidget]:
+    return [
+        _graph(
+            "Container: the busiest task (%)",
+            metrics.overall("CapacityUsedPercent", "Maximum", label="Room for calls in use"),
+            metrics.tasks("CPUUtilization", "CPU"),
+            metrics.tasks("MemoryUtilization", "Memory"),
+            right=[metrics.healthy_tasks().with_(label="Healthy tasks")],
+            width=12,
+        ),
+        _graph(
+            "Container: calls and errors",
+            metrics.load_balancer("RequestCount", "Calls"),
+            metrics.load_balancer("HTTPCode_Target_5XX_Count", "5xx from a task"),
+            metrics.load_balancer("HTTPCode_ELB_5XX_Count", "5xx from the load balancer"),
+            metrics.overall("RefusedAsFull", label="Refused for lack of room"),
+            width=12,
         ),
     ]
 

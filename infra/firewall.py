@@ -45,7 +45,11 @@ class Firewall(Construct):
                 for priority, (rule, metric_name) in enumerate(rule_metrics(environment, settings).items())
             ],
         )
-        waf.CfnWebACLAssociation(self, "Association", resource_arn=stage.stage_arn, web_acl_arn=acl.attr_arn)
+        self._acl_arn = acl.attr_arn
+        self.protect("Association", stage.stage_arn)
+
+    def protect(self, construct_id: str, arn: str) -> None:
+        waf.CfnWebACLAssociation(self, construct_id, resource_arn=arn, web_acl_arn=self._acl_arn)
 
 
 def _metrics_only(name: str) -> Acl.VisibilityConfigProperty:

@@ -1,32 +1,36 @@
-"""The gateway and admin functions, their layers and their IAM roles."""
+"""The gateway and admin functions, and their layers."""
 
-import json
 from pathlib import Path
 from typing import Any, cast
 
-from aws_cdk import Annotations, AssetHashType, Aws, Duration, Stack
-from aws_cdk import aws_dynamodb as dynamodb
+from aws_cdk import Annotations, AssetHashType, Duration
+from aws_cdk import aws_events as events
 from aws_cdk import aws_iam as iam
 from aws_cdk import aws_lambda as lambda_
-from aws_cdk import aws_secretsmanager as secretsmanager
+from aws_cdk import aws_logs as logs
 from constructs import Construct
 
-from cachegate.teams.keys import MAX_DAYS_VARIABLE
+from cachegate.hosts import LAMBDA
+from cachegate.jsontext import dumps
+from cachegate.routes import CONSOLE_PATH, HEALTH_PATH
 from infra import assets
-from infra.bedrock import BedrockPolicy
 from infra.common import acknowledge, log_group
-from infra.settings import Settings
-from infra.state import State
+from infra.runtime import Part, Runtime
 
-GATEWAY_TIMEOUT = Duration.minutes(15)
+GATEWAY_TIMEOUT = Duration.seconds(LAMBDA.call_seconds)
 ADMIN_TIMEOUT = Duration.seconds(29)  # The most that API Gateway waits for a buffered reply.
 
 _ADMIN_MEMORY_MB = 1769  # A whole core, since a usage query can take a second of CPU.
 _ADAPTER_LAYER = "arn:aws:lambda:{region}:753240598075:layer:LambdaAdapterLayerArm64:30"
-_MAX_MODEL_LIST_CHARS = 3000  # Lambda refuses a function whose environment variables total more than 4 KB.
-_PUT = ["BatchWriteItem", "PutItem"]  # A transaction of puts needs only PutItem.
-# Keys and teams are in the same table, and only an operator may change those.
-_PROMPTS_ONLY = {"ForAllValues:StringLike": {"dynamodb:LeadingKeys": ["prompt*", "tool-set*", "content#*"]}}
+_ADAPTER_VARIABLES = {
+    "AWS_LAMBDA_EXEC_WRAPPER": "/opt/bootstrap",
+    "AWS_LWA_INVOKE_MODE": "response_stream",
+    "AWS_LWA_PORT": "8080",
+    "AWS_LWA_READINESS_CHECK_PATH": HEALTH_PATH,
+    # The adapter skips the runtime's own start-up, which would find the layers and flush each line of metrics.
+    "PYTHONPATH": "/opt/python",
+    "PYTHONUNBUFFERED": "1",
+}
 _VPC_ACTIONS = [
     "ec2:AssignPrivateIpAddresses",
     "ec2:CreateNetworkInterface",
@@ -35,47 +39,38 @@ _VPC_ACTIONS = [
     "ec2:DescribeSubnets",
     "ec2:UnassignPrivateIpAddresses",
 ]
-_WILDCARD_REASONS = {
-    "bedrock": "The settings allow this family of models or guardrails, in any Region that its profile uses.",
-    "iam": "The settings let an operator give a team any role that has such a name, and that trusts the gateway.",
-    "s3": "The settings let callers name any object under this prefix.",
-}
 
 
 class Functions(Construct):
-    def __init__(self, scope: Construct, environment: str, settings: Settings, state: State) -> None:
+    def __init__(self, scope: Construct, runtime: Runtime) -> None:
         super().__init__(scope, "Functions")
-        self._environment, self._settings, self._state = environment, settings, state
-        upstreams = [one.model_dump(exclude_none=True) for one in settings.bedrock.upstreams]
-        self._upstreams = json.dumps(upstreams, separators=(",", ":")) if upstreams else ""
-        self._runtime = lambda_.Runtime(
-            f"python{assets.PYTHON}", lambda_.RuntimeFamily.PYTHON, supports_snap_start=True
-        )
+        self._runtime, self._settings = runtime, runtime.settings
         self._layers = [self._layer("Dependencies", assets.dependencies()), self._layer("Package", assets.package())]
-        bedrock = BedrockPolicy(Stack.of(self), settings)
-        self.gateway = self._gateway(bedrock)
-        self.gateway_target = _published_alias(self.gateway) if settings.gateway.snap_start else self.gateway
+        self.logs: dict[Part, logs.LogGroup] = {}
+        self.gateway = self._gateway()
+        self.gateway_target = _published_alias(self.gateway) if self._settings.gateway.snap_start else self.gateway
         """What the API invokes."""
-        self.admin = self._admin(bedrock)
-
-    def _admin(self, bedrock: BedrockPolicy) -> lambda_.Function:
-        statements = [
-            _allow(self._state.registry, ["BatchGetItem", "Query"]),
-            _allow(self._state.registry, _PUT, _PROMPTS_ONLY),
-            _allow(self._state.activity, ["BatchGetItem", "Query"]),
-            *bedrock.describe_statements(),
-        ]
-        return self._function(
-            "admin", statements, handler="handler.handler", timeout=ADMIN_TIMEOUT, memory_size=_ADMIN_MEMORY_MB
+        # A check that fails is made again in five minutes, so Lambda need not retry it.
+        self.admin = self._function(
+            "admin", handler="handler.handler", timeout=ADMIN_TIMEOUT, memory_size=_ADMIN_MEMORY_MB, retry_attempts=0
         )
 
-    def _gateway(self, bedrock: BedrockPolicy) -> lambda_.Function:
-        settings, state = self._settings.gateway, self._state
-        registry = _allow(state.registry, ["BatchGetItem"])
-        activity = _allow(state.activity, ["BatchGetItem", "UpdateItem", *_PUT])
+    def schedule_cache_check(self, url: str) -> None:
+        """The admin function looks for a workload whose cache has broken. No metric may have a workload's name."""
+        task = {"task": "check-caches", "topics": self._runtime.cost_topics, "console": url + CONSOLE_PATH}
+        least = {"minUsdADay": self._settings.alarms.broken_cache_usd_a_day}
+        target = events.CfnRule.TargetProperty(
+            id="admin", arn=self.admin.function_arn, input=dumps(task | least).decode()
+        )
+        rule = events.CfnRule(self, "CacheCheck", schedule_expression="rate(5 minutes)", targets=[target])
+        self.admin.add_permission(
+            "CacheCheck", principal=iam.ServicePrincipal("events.amazonaws.com"), source_arn=rule.attr_arn
+        )
+
+    def _gateway(self) -> lambda_.Function:
+        settings = self._settings.gateway
         function = self._function(
             "gateway",
-            [registry, activity, *bedrock.describe_statements(), *bedrock.invoke_statements()],
             handler="run.sh",
             timeout=GATEWAY_TIMEOUT,
             memory_size=settings.memory_mb,
@@ -84,100 +79,49 @@ class Functions(Construct):
         )
         adapter = settings.adapter_layer or _ADAPTER_LAYER.format(region=self._settings.region)
         function.add_layers(lambda_.LayerVersion.from_layer_version_arn(self, "Adapter", adapter))
-        for name, value in {
-            "AWS_LAMBDA_EXEC_WRAPPER": "/opt/bootstrap",
-            "AWS_LWA_INVOKE_MODE": "response_stream",
-            "AWS_LWA_PORT": "8080",
-            "AWS_LWA_READINESS_CHECK_PATH": "/health",
-            # The adapter skips the runtime's own start-up, which would find the layers and flush each line of metrics.
-            "PYTHONPATH": "/opt/python",
-            "PYTHONUNBUFFERED": "1",
-        }.items():
+        for name, value in _ADAPTER_VARIABLES.items():
             function.add_environment(name, value)
-        if len(models := ",".join(self._settings.bedrock.models)) + len(self._upstreams) <= _MAX_MODEL_LIST_CHARS:
-            function.add_environment("CACHEGATE_ALLOWED_MODELS", models)
-        for n, arn in enumerate(settings.policies):
-            policy = iam.ManagedPolicy.from_managed_policy_arn(self, f"Policy{n}", arn)
-            cast(iam.IRole, function.role).add_managed_policy(policy)
         return function
 
     def _layer(self, name: str, folder: Path) -> lambda_.ILayerVersion:
         return lambda_.LayerVersion(
             self,
             name,
-            layer_version_name=f"cachegate-{self._environment}-{name.lower()}",
+            layer_version_name=f"cachegate-{self._runtime.environment}-{name.lower()}",
             code=_code(folder),
             compatible_architectures=[lambda_.Architecture.ARM_64],
         )
 
-    def _function(self, kind: str, statements: list[iam.PolicyStatement], **options: Any) -> lambda_.Function:
-        settings, state = self._settings, self._state
-        scope = Construct(self, kind.title())
-        name = f"cachegate-{self._environment}-{kind}"
-        logs = log_group(scope, f"/aws/lambda/{name}", settings)
-        role = self._role(scope, statements)
-        logs.grant_write(role)
+    def _function(self, part: Part, **options: Any) -> lambda_.Function:
+        settings, scope = self._settings, Construct(self, part.title())
+        name = f"cachegate-{self._runtime.environment}-{part}"
+        self.logs[part] = log_group(scope, f"/aws/lambda/{name}", settings)
+        role = self._runtime.role(scope, part, iam.ServicePrincipal("lambda.amazonaws.com"))
+        self.logs[part].grant_write(role)
         function = lambda_.Function(
             scope,
             "Function",
             function_name=name,
-            code=_code(assets.function(kind, settings.bedrock.models_file)),
-            runtime=self._runtime,
+            code=_code(assets.function(part, settings.bedrock.models_file)),
+            runtime=lambda_.Runtime(f"python{assets.PYTHON}", lambda_.RuntimeFamily.PYTHON, supports_snap_start=True),
             architecture=lambda_.Architecture.ARM_64,
             layers=self._layers,
             role=role,
-            log_group=logs,
+            log_group=self.logs[part],
             # With the JSON format, a level filter would drop the metrics, and DEBUG makes the adapter log keys.
             logging_format=lambda_.LoggingFormat.TEXT,
-            environment={
-                "CACHEGATE_ENVIRONMENT": self._environment,
-                "CACHEGATE_REGISTRY_TABLE": state.registry.table_name,
-                "CACHEGATE_ACTIVITY_TABLE": state.activity.table_name,
-                "CACHEGATE_SECRET_NAME": state.secret_name,
-                "CACHEGATE_PROFILE_PREFIX": settings.bedrock.profile_prefix,
-            },
+            environment=self._runtime.variables(part),
             **options,
         )
-        if self._upstreams:
-            function.add_environment("CACHEGATE_UPSTREAMS", self._upstreams)
-        if settings.bedrock.models_file:
-            function.add_environment("CACHEGATE_MODELS", f"/var/task/{assets.MODELS_FILE}")
-        if (days := settings.keys.max_days if settings.keys.allowed else 0) is not None:
-            function.add_environment(MAX_DAYS_VARIABLE, str(days))
         if settings.vpc:
             # The construct's own `vpc` would need a look-up in the account, and synthesis makes none.
             cast(lambda_.CfnFunction, function.node.default_child).vpc_config = lambda_.CfnFunction.VpcConfigProperty(
                 subnet_ids=settings.vpc.subnets, security_group_ids=settings.vpc.security_groups
             )
-        acknowledge(function, "L1", "AWS's own example of streaming through the adapter runs on this version.")
-        return function
-
-    def _role(self, scope: Construct, statements: list[iam.PolicyStatement]) -> iam.Role:
-        settings = self._settings
-        role = iam.Role(scope, "Role", assumed_by=iam.ServicePrincipal("lambda.amazonaws.com"))
-        secret = secretsmanager.Secret.from_secret_name_v2(scope, "Secret", self._state.secret_name)
-        secret_arn = f"{secret.secret_arn}-??????"  # Secrets Manager adds six random characters to the name.
-        read_secret = iam.PolicyStatement(actions=["secretsmanager:GetSecretValue"], resources=[secret_arn])
-        for statement in [*statements, read_secret]:
-            role.add_to_policy(statement)
-            self._acknowledge_wildcards(role, statement)
-        if settings.kms_key:
-            via = [f"{service}.{settings.region}.amazonaws.com" for service in ("dynamodb", "secretsmanager")]
-            conditions = {"StringEquals": {"kms:ViaService": via}}
-            role.add_to_policy(
-                iam.PolicyStatement(actions=["kms:Decrypt"], resources=[settings.kms_key], conditions=conditions)
-            )
-        if settings.vpc:
             role.add_to_policy(iam.PolicyStatement(actions=_VPC_ACTIONS, resources=["*"]))
             acknowledge(role, "IAM5[Resource::*]", "Lambda needs these actions on every resource to join a VPC.")
-        return role
-
-    def _acknowledge_wildcards(self, role: iam.Role, statement: iam.PolicyStatement) -> None:
-        for arn in statement.resources:
-            if "*" in arn:
-                # cdk-nag names a finding after its resource, with a pseudo parameter's name in place of its token.
-                reported = arn.replace(Aws.ACCOUNT_ID, "<AWS::AccountId>").replace(Aws.PARTITION, "<AWS::Partition>")
-                acknowledge(role, f"IAM5[Resource::{reported}]", _WILDCARD_REASONS[arn.split(":")[2]])
+        acknowledge(function, "L1", "AWS's own example of streaming through the adapter runs on this version.")
+        return function
 
 
 def _published_alias(function: lambda_.Function) -> lambda_.IFunction:
@@ -186,11 +130,6 @@ def _published_alias(function: lambda_.Function) -> lambda_.IFunction:
         "@aws-cdk/aws-lambda:snapStartRequirePublish", "The API calls the alias of a published version."
     )
     return function.add_alias("live")
-
-
-def _allow(table: dynamodb.Table, operations: list[str], conditions: Any = None) -> iam.PolicyStatement:
-    actions = [f"dynamodb:{operation}" for operation in operations]
-    return iam.PolicyStatement(actions=actions, resources=[table.table_arn], conditions=conditions)
 
 
 def _code(folder: Path) -> lambda_.Code:

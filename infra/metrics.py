@@ -1,6 +1,8 @@
 """The CloudWatch metrics and queries that the dashboard and the alarms read."""
 
-from aws_cdk import Duration
+from typing import Literal
+
+from aws_cdk import Duration, Fn
 from aws_cdk.aws_cloudwatch import IMetric, MathExpression, Metric
 
 from cachegate.usage.metrics import NAMESPACE
@@ -13,8 +15,11 @@ HIT_RATE = "100 * read / (read + written + uncached)"
 class EnvironmentMetrics:
     """One environment's metrics, found by name so that the monitoring stack imports nothing from the others."""
 
-    def __init__(self, environment: str) -> None:
-        self._environment = environment
+    def __init__(self, environment: str, *, has_container: bool) -> None:
+        self._environment, self._has_container = environment, has_container
+        # Not imports, which would keep the service stack from ever removing the container.
+        service = f"cachegate-{environment}-service"
+        self._names = {kind: Fn.get_stack_output(service, f"{kind}Name") for kind in ("LoadBalancer", "TargetGroup")}
 
     def overall(self, name: str, statistic: str = "Sum", label: str | None = None) -> Metric:
         """A metric that the gateway emits, over all teams and prompts."""
@@ -26,6 +31,27 @@ class EnvironmentMetrics:
 
     def api(self, name: str, statistic: str = "Sum", label: str | None = None) -> Metric:
         return _metric("AWS/ApiGateway", name, statistic, label, ApiName=f"cachegate-{self._environment}")
+
+    def answered(self, statuses: Literal["4XX", "5XX"] | None = None) -> IMetric:
+        """The requests that API Gateway and any load balancer answered, or those with these statuses."""
+        api = self.api(f"{statuses}Error") if statuses else self.api("Count", "SampleCount")
+        if not self._has_container:
+            return api
+        # RequestCount leaves out what the load balancer answers by itself.
+        kinds = [f"Target_{statuses}", f"ELB_{statuses}"] if statuses else ["ELB_4XX", "ELB_5XX"]
+        operands = {kind.lower(): self.load_balancer(f"HTTPCode_{kind}_Count") for kind in kinds}
+        operands |= {} if statuses else {"forwarded": self.load_balancer("RequestCount")}
+        return total(**{f"api_{statuses or 'all'}": api}, **operands)
+
+    def load_balancer(self, name: str, label: str | None = None) -> Metric:
+        return _metric("AWS/ApplicationELB", name, "Sum", label, LoadBalancer=self._names["LoadBalancer"])
+
+    def healthy_tasks(self) -> Metric:
+        return _metric("AWS/ApplicationELB", "HealthyHostCount", "Minimum", None, **self._names)
+
+    def tasks(self, name: str, label: str) -> Metric:
+        cluster = f"cachegate-{self._environment}"
+        return _metric("AWS/ECS", name, "Maximum", label, ClusterName=cluster, ServiceName="gateway")
 
     def function(self, function: str, name: str, statistic: str = "Sum", label: str | None = None) -> Metric:
         return _metric("AWS/Lambda", name, statistic, label, FunctionName=f"cachegate-{self._environment}-{function}")
@@ -59,6 +85,11 @@ class EnvironmentMetrics:
             ' GROUP BY "Team" ORDER BY MAX() DESC',
             period=period,
         )
+
+
+def total(**operands: IMetric) -> MathExpression:
+    """The sum of counts that are sent only when they are not zero."""
+    return MathExpression(expression=" + ".join(f"FILL({name}, 0)" for name in operands), using_metrics=operands)
 
 
 def waf_blocks(rule_metric: str) -> MathExpression:

@@ -3,6 +3,7 @@
 import re
 import tomllib
 from ipaddress import IPv4Network
+from itertools import permutations
 from pathlib import Path
 from typing import Annotated, Any, Literal, Self
 
@@ -23,6 +24,7 @@ from cachegate.errors import Invalid
 from cachegate.planning.catalogue import Catalogue
 
 _PROFILE_PREFIX = r"global|apac|us-gov|[a-z]{2}"
+_BASE_IMAGE = "public.ecr.aws/docker/library/python:3.13-slim"
 # How the CDK writes a string or a list whose value only the deployment will know, such as Fn.import_value's.
 CDK_TOKEN = re.compile(r"[$#]\{Token\[.+?\]\}")
 PROFILE_ID = re.compile(rf"(?P<prefix>{_PROFILE_PREFIX})\.(?P<model>.+)")
@@ -70,6 +72,11 @@ RoleArn = Annotated[
 RolePattern = Annotated[
     str, _matches(r"arn:aws[a-z-]*:iam::(\d{12}|\*):role/[\w+=,.@/*-]+", "arn:aws:iam::*:role/cachegate-*")
 ]
+MediaLocation = Annotated[str, _matches(r"s3://[a-z0-9.-]{3,63}/([\w.=/-]+/)?", "s3://bucket/folder/")]
+TeamName = Annotated[str, _matches(r"[A-Za-z0-9][A-Za-z0-9_.-]{0,63}(~\d+)?", "search")]
+Subnet = Annotated[str, _ec2_id("subnet")]
+Network = Annotated[IPv4Network, Field(strict=False)]
+CertificateArn = Annotated[str, _arn("acm", r"certificate/[\w-]+", "certificate/ID")]
 Email = Annotated[str, _matches(r"[^@\s]+@[^@\s]+\.[^@\s]+", "on-call@example.com")]
 TopicArn = Annotated[str, _arn("sns", r"[\w-]+", "on-call")]
 PolicyArn = Annotated[
@@ -92,10 +99,20 @@ class BedrockSettings(_Section):
     profile_prefix: Annotated[str, _matches(_PROFILE_PREFIX, "global")] = "global"
     guardrails: list[Annotated[str, _matches(r"[a-z0-9]+|\*", "gr1a2b3c4d5e", or_token=True)]] = ["*"]
     system_tools: list[Annotated[str, _matches(r"[a-z0-9_]+", "nova_grounding")]] = []
-    media: list[Annotated[str, _matches(r"s3://[a-z0-9.-]{3,63}/([\w.=/-]+/)?", "s3://bucket/folder/")]] = []
+    media: list[MediaLocation] = []
+    team_media: dict[TeamName, list[MediaLocation]] = {}
     models_file: Path | None = Field(default=None, strict=False)
     upstreams: list[UpstreamSettings] = Field(default=[], max_length=MAX_UPSTREAMS)
     team_roles: list[RolePattern] = []
+    max_retention: Literal["none", "default", "aws_review", "provider_data_share"] | None = None
+
+    @field_validator("team_media")
+    @classmethod
+    def _check_team_media(cls, media: dict[str, list[str]]) -> dict[str, list[str]]:
+        for (team, own), (other, others) in permutations(media.items(), 2):
+            if shared := [place for place in own if place.startswith(tuple(others))]:
+                raise ValueError(f"{shared[0]} would belong to both {team} and {other}")
+        return media
 
     @field_validator("models_file")
     @classmethod
@@ -131,19 +148,47 @@ class KeysSettings(_Section):
 
 
 class VpcSettings(_Section):
-    subnets: list[Annotated[str, _ec2_id("subnet")]] = Field(min_length=1)
+    id: Annotated[str, _ec2_id("vpc")] | None = None
+    subnets: list[Subnet] = Field(min_length=1)
     security_groups: list[Annotated[str, _ec2_id("sg")]] = Field(min_length=1)
 
 
 class DomainSettings(_Section):
     name: Annotated[str, _matches(r"([a-z0-9-]+\.)+[a-z0-9-]+", "llm.example.com")]
-    certificate: Annotated[str, _arn("acm", r"certificate/[\w-]+", "certificate/ID")]
+    certificate: CertificateArn
+
+
+class ContainerSettings(_Section):
+    cpu: Literal[256, 512, 1024, 2048, 4096] = 1024
+    memory_mb: int = 2048
+    min_tasks: Count = 2
+    max_tasks: Count = 20
+    certificate: CertificateArn | None = None
+    """None for the domain's."""
+    public_subnets: list[Subnet] = []
+    allow: list[Network] = []
+    drain_seconds: int = Field(default=900, ge=0, le=3600)
+    base_image: Annotated[str, _matches(r"[\w][\w./:@-]+", _BASE_IMAGE)] = _BASE_IMAGE
+
+    @model_validator(mode="after")
+    def _check_sizes(self) -> Self:
+        least, most = max(2 * self.cpu, 1024), min(8 * self.cpu, 30720)  # As Fargate offers, with room for any body.
+        if self.memory_mb not in range(least, most + 1, 1024):
+            raise ValueError(f"with cpu = {self.cpu}, memory_mb must be a multiple of 1024 from {least} to {most}")
+        if self.min_tasks > self.max_tasks:
+            raise ValueError(f"min_tasks is more than max_tasks, which is {self.max_tasks}")
+        return self
+
+
+class TracingSettings(_Section):
+    endpoint: Annotated[str, _matches(r"https?://\S+", "https://collector.example.com:4318", or_token=True)]
+    variables: dict[Annotated[str, _matches(r"OTEL_[A-Z0-9_]+", "OTEL_SERVICE_NAME")], str] = {}
 
 
 class WafSettings(_Section):
     calls_per_address: int = Field(default=30_000, ge=10)
     """The most calls from one IP address in five minutes."""
-    allow: list[Annotated[IPv4Network, Field(strict=False)]] = []
+    allow: list[Network] = []
 
 
 class AlarmsSettings(_Section):
@@ -166,6 +211,7 @@ class AlarmsSettings(_Section):
     lambda_errors: Count = 5
     unpriced_calls: Count = 20
     waf_blocks: Count = 20
+    broken_cache_usd_a_day: float = Field(default=1, gt=0)
 
 
 class Settings(_Section):
@@ -184,12 +230,34 @@ class Settings(_Section):
     keys: KeysSettings = KeysSettings()
     vpc: VpcSettings | None = None
     domain: DomainSettings | None = None
+    container: ContainerSettings | None = None
     waf: WafSettings | None = None
+    tracing: TracingSettings | None = None
     alarms: AlarmsSettings = AlarmsSettings()
 
     @property
     def upstreams(self) -> list[UpstreamSettings]:
         return self.bedrock.upstreams or [UpstreamSettings(region=self.region)]
+
+    @property
+    def container_certificate(self) -> str | None:
+        return (self.container and self.container.certificate) or (self.domain.certificate if self.domain else None)
+
+    @model_validator(mode="after")
+    def _check_container(self) -> Self:
+        if not self.container:
+            return self
+        if not (self.vpc and self.vpc.id):
+            raise ValueError("vpc.id: the container needs a [vpc] section with its id, subnets and security_groups")
+        if not self.container_certificate:
+            raise ValueError("container.certificate: the load balancer needs one, since keys go only over HTTPS")
+        if len(self.vpc.security_groups) > 4:
+            raise ValueError("vpc.security_groups: a task can have four, beside the one that the container adds")
+        public = self.container.public_subnets
+        key, subnets = ("container.public_subnets", public) if public else ("vpc.subnets", self.vpc.subnets)
+        if len(set(subnets)) < 2 and not CDK_TOKEN.search(subnets[0]):
+            raise ValueError(f"{key}: the load balancer needs two or more, each in another Availability Zone")
+        return self
 
     @model_validator(mode="after")
     def _check_regions(self) -> Self:
@@ -198,6 +266,7 @@ class Settings(_Section):
             ("kms_key", self.kms_key),
             ("gateway.adapter_layer", self.gateway.adapter_layer),
             ("domain.certificate", self.domain.certificate if self.domain else None),
+            ("container.certificate", self.container_certificate),
             *(("alarms.topics", topic) for topic in self.alarms.topics),
             *(("alarms.cost_topics", topic) for topic in self.alarms.cost_topics),
         ]

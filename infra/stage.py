@@ -8,9 +8,11 @@ from constructs import Construct
 
 from infra.alarms import Alarms
 from infra.api import Api
+from infra.container import Container
 from infra.dashboard import Dashboard
 from infra.functions import Functions
 from infra.metrics import EnvironmentMetrics
+from infra.runtime import Runtime
 from infra.settings import Settings
 from infra.state import State
 
@@ -44,21 +46,27 @@ class Cachegate(Stage):
         state = State(self._stack("State", termination_protection=settings.keep_data), name, settings)
 
         service = self._stack("Service")
-        functions = Functions(service, name, settings, state)
+        runtime = Runtime(service, name, settings, state)
+        functions = Functions(service, runtime)
         api = Api(service, name, settings, functions)
+        functions.schedule_cache_check(api.url)
+        container = Container(service, runtime, functions.logs["gateway"]) if settings.container else None
+        if container and api.firewall:  # Otherwise the load balancer would be a way around waf.allow.
+            api.firewall.protect("LoadBalancer", container.front.balancer.ref)
         CfnOutput(service, "Url", value=api.url, description="The value for CACHEGATE_URL")
         role = cast(IRole, functions.gateway.role)
         CfnOutput(service, "GatewayRoleArn", value=role.role_arn, description="What another account's role must trust")
 
         monitoring = self._stack("Monitoring")
         monitoring.add_stack_dependency(service)
-        metrics = EnvironmentMetrics(name)
+        metrics = EnvironmentMetrics(name, has_container=bool(container))
         alarms = Alarms(monitoring, name, settings, metrics)
         Dashboard(monitoring, name, settings, metrics, alarms.names)
 
         self.api, self.url = api.rest_api, api.url
         self.registry_table, self.activity_table = state.registry, state.activity
         self.gateway_function, self.admin_function = functions.gateway, functions.admin
+        self.task_definition = container.task if container else None
         self.alarm_topic, self.cost_topic = alarms.topic, alarms.cost_topic
 
     def _stack(self, construct_id: str, **options: Any) -> Stack:

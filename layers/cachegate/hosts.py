@@ -28,3 +28,5 @@ LAMBDA = Host("lambda", 6 * MIB, call_seconds=900, silence_seconds=285, finish_s
 CONTAINER = Host("container", 32 * MIB, call_seconds=3600, silence_seconds=3600, finish_seconds=100, flush_seconds=5)
 
 LOCAL = CONTAINER._replace(name="local")
+
+USE_THE_CONTAINER = f"The container, which the setting [container] adds, takes {CONTAINER.max_body_bytes // MIB} MiB."

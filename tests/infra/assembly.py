@@ -22,6 +22,7 @@ class Stage:
         self.templates = {part: self.read(stack["properties"]["templateFile"]) for part, stack in self.stacks.items()}
         self.raw = {name: found for one in self.templates.values() for name, found in one.get("Resources", {}).items()}
         outputs = [output for one in self.templates.values() for output in one["Outputs"].values()]
+        self.outputs = self.templates["Service"]["Outputs"]
         self._exports = {output["Export"]["Name"]: output["Value"] for output in outputs if "Export" in output}
 
     def in_region(self, region):
@@ -46,8 +47,15 @@ class Stage:
         (found,) = (one for one in self.all("Lambda::Function").values() if one["FunctionName"].endswith(f"-{part}"))
         return found
 
+    def container(self):
+        """Its definition, and the folder from which its image is built."""
+        (definition,) = self.one("ECS::TaskDefinition")["ContainerDefinitions"]
+        digest = definition["Image"]["Fn::Sub"].rpartition(":")[2]
+        return definition, self.folder.parent / f"asset.{digest}"
+
     def statements(self, part):
-        role = self.function(part)["Role"].removesuffix(".Arn")
+        role = self.one("ECS::TaskDefinition")["TaskRoleArn"] if part == "container" else self.function(part)["Role"]
+        role = role.removesuffix(".Arn")
         policies = [*self.all("IAM::Policy").values(), *self.all("IAM::ManagedPolicy").values()]
         return [one for policy in policies if role in policy["Roles"] for one in policy["PolicyDocument"]["Statement"]]
 
@@ -95,7 +103,10 @@ class Stage:
                 return self.arn("dynamodb", f"table/{table}") if table else f"{name}.{attribute}"
             case {"Fn::ImportValue": name}:
                 return self._resolve(self._exports[name])
-            case {"Fn::Join": [separator, parts]}:
+            case {"Fn::GetStackOutput": {"StackName": stack, "OutputName": name}}:
+                assert stack == self.stacks["Service"]["properties"]["stackName"]
+                return self._resolve(self.outputs[name]["Value"])
+            case {"Fn::Join": [separator, parts]} if "Fn::Sub" not in json.dumps(parts):
                 return separator.join(self._resolve(parts))
             case dict():
                 return {key: self._resolve(item) for key, item in value.items()}

@@ -7,7 +7,12 @@ from collections import defaultdict
 
 _COMPARISONS = {"LessThanThreshold": operator.lt, "GreaterThanOrEqualToThreshold": operator.ge}
 _FUNCTIONS = {"IF": lambda test, yes, no: yes if test else no, "FILL": lambda value, _: value, "MAX": max}
-_STATISTICS = {"Sum": sum, "SampleCount": len, "p90": lambda values: statistics.quantiles(values * 2, n=10)[-1]}
+_STATISTICS = {
+    "Sum": sum,
+    "Minimum": min,
+    "SampleCount": len,
+    "p90": lambda values: statistics.quantiles(values * 2, n=10)[-1],
+}
 
 
 def extracted(lines):

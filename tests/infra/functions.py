@@ -1,6 +1,7 @@
 """A stage's two functions, each in a process that can import nothing but its assets, behind the stage's own routes.
 
-Lambda Web Adapter cannot be had here, so the gateway is called at the port that the adapter would call.
+Lambda Web Adapter cannot be had here, so the gateway is called at the port that the adapter would call. Nor can
+Docker, so the container is its Dockerfile's command, on the files that the image would have.
 """
 
 import json
@@ -15,6 +16,7 @@ import threading
 import time
 from collections import defaultdict
 from contextlib import ExitStack, contextmanager
+from datetime import UTC, datetime, timedelta
 from urllib.parse import parse_qsl
 
 import boto3
@@ -29,6 +31,7 @@ from tests.admin.events import proxy_event
 from tests.infra import iam
 from tests.support.terminal import Terminal
 
+_PARTS = ("gateway", "admin", "container")
 _RUNTIME = """
 import importlib, json, sys
 module, name = sys.argv[1].split(".")
@@ -56,15 +59,39 @@ class Functions(httpx.BaseTransport):
         # Without `site`, Python has no installed packages: not even boto3, which Lambda would have had.
         (folder / "python3").write_text(f'#!/bin/sh\nexec {shlex.quote(sys.executable)} -S "$@"\n')
         (folder / "python3").chmod(0o755)
-        with socket.create_server(("127.0.0.1", 0)) as free:
-            self._port = free.getsockname()[1]
+        self._port = _free_port()
+        self.task_credentials = {"Token": "first", "lasts": timedelta(minutes=5)}
+        """What ECS gives the container. The SDK renews any that have under ten minutes left."""
         self.gateway_url = f"http://127.0.0.1:{self._port}"
         self._admin = self._start(
             "admin", ["python3", "-c", _RUNTIME], stdin=subprocess.PIPE, stdout=subprocess.PIPE, text=True
         )
         self._gateway = self._start("gateway", [], stdout=stack.enter_context((folder / "metrics").open("w")))
         self._http = stack.enter_context(httpx.HTTPTransport(verify=False))
-        self._await_gateway()
+        readiness = stage.function("gateway")["Environment"]["Variables"]["AWS_LWA_READINESS_CHECK_PATH"]
+        self._await(self._gateway, self.gateway_url + readiness)
+
+    def start_container(self):
+        """Returns its URL."""
+        (definition, image), port = self._stage.container(), _free_port()
+        dockerfile = (image / "Dockerfile").read_text()
+        variables = dict(re.findall(r"^ENV (\w+)=(.+)", dockerfile, re.MULTILINE))
+        variables |= {one["Name"]: one["Value"] for one in definition["Environment"]}
+        copied = {place: image / source for source, place in re.findall(r"^COPY (\S+) (\S+)", dockerfile, re.MULTILINE)}
+        # The image's compiled libraries are for another machine, so this one's come first.
+        opt = f"{_dependencies() / 'python'}{os.pathsep}{copied['/opt/python']}"
+        task = copied[re.search("^WORKDIR (.+)", dockerfile, re.MULTILINE)[1]]
+        own = {
+            "CACHEGATE_ADDRESS": "127.0.0.1",
+            "CACHEGATE_PORT": str(port),
+            "AWS_CONTAINER_CREDENTIALS_FULL_URI": f"{self.aws_url}/task-credentials",
+        }
+        command = json.loads(re.search("^CMD (.+)", dockerfile, re.MULTILINE)[1])
+        output = self._stack.enter_context((self._folder / "container").open("w"))
+        self.container = self._run(command, task, variables | own, opt, stdout=output)
+        url = f"http://127.0.0.1:{port}"
+        self._await(self.container, url + self._stage.one("ElasticLoadBalancingV2::TargetGroup")["HealthCheckPath"])
+        return url
 
     def operator(self, line, *more):
         terminal = Terminal("", "", AWS_ENDPOINT_URL=self.aws_url, AWS_DEFAULT_REGION=self._stage.region)
@@ -91,14 +118,14 @@ class Functions(httpx.BaseTransport):
         signer = _signer(request.headers)
         return self.assumed.get(signer, [signer])[0], request.headers["authorization"].split("/")[2]
 
-    def metrics(self):
-        return [json.loads(line) for line in (self._folder / "metrics").read_text().splitlines()]
+    def metrics(self, output="metrics"):
+        return [json.loads(line) for line in (self._folder / output).read_text().splitlines()]
 
     def handle_request(self, request):
         target = request.url.raw_path.decode()
         self.called.add((request.method, path := target.partition("?")[0]))
         if self._stage.target(request.method, path) == "gateway":
-            request.url = request.url.copy_with(scheme="http", host="127.0.0.1", port=self._port)
+            request.url = request.url.copy_with(scheme="http", host="127.0.0.1", port=request.url.port or self._port)
             return self._http.handle_request(request)
         self._await_moto()
         event = proxy_event(request.method, target, dict(request.headers), request.read().decode() or None)
@@ -111,14 +138,18 @@ class Functions(httpx.BaseTransport):
 
         @Request.application
         def recording(request):
+            if request.path == "/task-credentials":
+                expiry = (datetime.now(UTC) + self.task_credentials["lasts"]).isoformat()
+                keys = {"AccessKeyId": "container", "SecretAccessKey": "testing", "Expiration": expiry}
+                return Response(json.dumps(keys | {"Token": self.task_credentials["Token"]}))
             self._queued.add(threading.current_thread())
             with self._lock:
                 self._queued.discard(threading.current_thread())
                 signer, data = _signer(request.headers), request.get_data()
                 sts = dict(parse_qsl(data.decode())) if "/sts/" in request.headers["authorization"] else None
-                if signer in ("gateway", "admin") and sts:
+                if signer in _PARTS and sts:
                     self._needs[signer].add(iam.Need(f"sts:{sts['Action']}", sts["RoleArn"]))
-                elif signer in ("gateway", "admin"):
+                elif signer in _PARTS:
                     body = json.loads(request.get_data())
                     self._needs[signer].update(iam.of_json_request(self._stage, request.headers["x-amz-target"], body))
                 replay = Request.from_values(method="POST", headers=list(request.headers), data=request.get_data())
@@ -152,22 +183,24 @@ class Functions(httpx.BaseTransport):
     def _start(self, part, runtime, **streams):
         stage, function = self._stage, self._stage.function(part)
         task = stage.asset(function["Code"])
-        here = assets.dependencies("{}.{}".format(*sys.version_info), platform=None)
-        ours = stage.all("Lambda::LayerVersion")
+        here, ours = _dependencies(), stage.all("Lambda::LayerVersion")
         layers = [stage.asset(ours[name]["Content"]) for name in function["Layers"] if name in ours]
         opt = os.pathsep.join(str((here if one == stage.layer("dependencies") else one) / "python") for one in layers)
         # The Python runtime finds the layers by itself. Under the adapter, only the template can say where they are.
         variables = ({"PYTHONPATH": "/opt/python"} if runtime else {}) | function["Environment"]["Variables"]
+        variables |= {"AWS_LWA_PORT": str(self._port), "AWS_ACCESS_KEY_ID": part, "AWS_SECRET_ACCESS_KEY": "testing"}
+        command = [*runtime, function["Handler"]] if runtime else [task / function["Handler"]]
+        return self._run(command, task, variables, opt, **streams)
+
+    def _run(self, command, task, variables, opt, **streams):
+        stage = self._stage
         environment = {
             name: value.replace("/opt/python", opt).replace("/var/task", str(task)) for name, value in variables.items()
         } | {
             "PATH": str(self._folder),
             "SSL_CERT_FILE": str(self.ca_bundle),
-            "AWS_LWA_PORT": str(self._port),
             "AWS_REGION": stage.region,
             "AWS_DEFAULT_REGION": stage.region,
-            "AWS_ACCESS_KEY_ID": part,
-            "AWS_SECRET_ACCESS_KEY": "testing",
             "AWS_EC2_METADATA_DISABLED": "true",
             "AWS_CONFIG_FILE": os.devnull,
             "AWS_SHARED_CREDENTIALS_FILE": os.devnull,
@@ -175,24 +208,31 @@ class Functions(httpx.BaseTransport):
             "AWS_ENDPOINT_URL_BEDROCK": self.bedrock.url,
             "AWS_ENDPOINT_URL_BEDROCK_RUNTIME": self.bedrock.url,
         }
-        command = [*runtime, function["Handler"]] if runtime else [task / function["Handler"]]
         process = self._stack.enter_context(subprocess.Popen(command, cwd=task, env=environment, **streams))
         self._stack.callback(process.kill)
         return process
 
-    def _await_gateway(self):
-        path = self._stage.function("gateway")["Environment"]["Variables"]["AWS_LWA_READINESS_CHECK_PATH"]
+    def _await(self, process, url):
         deadline = time.monotonic() + 120
         while True:
             try:
-                reply = self._http.handle_request(httpx.Request("GET", self.gateway_url + path))
+                reply = self._http.handle_request(httpx.Request("GET", url))
             except httpx.ConnectError:
-                assert self._gateway.poll() is None, "the gateway did not start"
+                assert process.poll() is None, "the gateway did not start"
                 assert time.monotonic() < deadline
                 time.sleep(0.05)
             else:
                 assert reply.read() == b'{"status":"ok"}'
                 return
+
+
+def _dependencies():
+    return assets.dependencies("{}.{}".format(*sys.version_info), platform=None)
+
+
+def _free_port():
+    with socket.create_server(("127.0.0.1", 0)) as free:
+        return free.getsockname()[1]
 
 
 def _signer(headers):

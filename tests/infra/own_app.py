@@ -16,7 +16,12 @@ settings = Settings.model_validate(
         "bedrock": {"models": ["global.anthropic.claude-*"], "guardrails": [imported("guardrail")]},
         "gateway": {"snap_start": True, "adapter_layer": imported("adapter"), "policies": [imported("policy")]},
         "api": {"vpc_endpoints": [imported("endpoint")]},
-        "vpc": {"subnets": Fn.split(",", imported("subnets")), "security_groups": [imported("group")]},
+        "container": {},
+        "vpc": {
+            "id": imported("vpc"),
+            "subnets": Fn.split(",", imported("subnets")),
+            "security_groups": [imported("group")],
+        },
         "domain": {"name": "llm.example.com", "certificate": imported("certificate")},
         "alarms": {"topics": [imported("pager")]},
     }

@@ -1,5 +1,6 @@
 """API Gateway's routes, and its own errors."""
 
+import re
 import threading
 from http.server import BaseHTTPRequestHandler, HTTPServer
 
@@ -7,6 +8,7 @@ import anthropic
 import pytest
 
 from cachegate.admin import app as admin
+from cachegate.hosts import USE_THE_CONTAINER
 from cachegate.routes import ROUTES
 from tests.infra.walk import SONNET
 from tests.support.gateway import Client
@@ -51,6 +53,7 @@ def test_sdks_understand_api_gateways_own_errors(stages, kind, status, for_boto3
     responses = stages["dev"].all("ApiGateway::GatewayResponse").values()
     (response,) = (one for one in responses if one["ResponseType"] == kind)
     body = response["ResponseTemplates"]["application/json"].replace("$context.error.messageString", '"Why."')
+    why = f"The request is larger than Lambda takes. {USE_THE_CONTAINER}" if status == 413 else "Why."
 
     class Handler(BaseHTTPRequestHandler):
         def do_POST(self):
@@ -66,8 +69,8 @@ def test_sdks_understand_api_gateways_own_errors(stages, kind, status, for_boto3
         threading.Thread(target=lambda: [server.handle_request() for _ in range(2)], daemon=True).start()
         url = f"http://127.0.0.1:{server.server_port}"
         bedrock = Client(url).boto3()
-        with pytest.raises(getattr(bedrock.exceptions, for_boto3), match="Why"):
+        with pytest.raises(getattr(bedrock.exceptions, for_boto3), match=re.escape(why)):
             bedrock.converse(modelId=SONNET)
         with pytest.raises(for_anthropic) as raised:
             anthropic.Anthropic(base_url=url, api_key="any", max_retries=0).post("/v1/messages", cast_to=object)
-    assert raised.value.body["error"]["message"] == "Why."
+    assert raised.value.body["error"]["message"] == why

@@ -29,11 +29,12 @@ def traffic(tmp_path_factory):
     lines["hung"] = troubles.lines(troubles.faulty(Fault("hang"), every=1), 1, silence=0.1) * 24
     lines["invalid"] = troubles.lines(troubles.faulty(Fault("unavailable", status=400), every=1), 1) * 24
     lines["spending"], lines["moved"] = troubles.spending(tmp_path_factory.mktemp("spending")), troubles.moved()
+    lines["idle container"] = troubles.idle_container()
     return lines | {"slow": slow, "limited": troubles.limited(tmp_path_factory.mktemp("limited"))}
 
 
 def raised(stage, lines, **from_aws):
-    values = troubles.values(lines, environment=stage.name, **from_aws)
+    values = troubles.values(stage, lines, **from_aws)
     return {name for name, alarm in stage.alarms().items() if cloudwatch.breaches(alarm, values)}
 
 
@@ -43,7 +44,14 @@ def test_every_metric_that_is_read_is_emitted(stage, traffic):
     read = set().union(*map(cloudwatch.read_by_widget, stage.widgets().values()))
     read = read.union(*map(cloudwatch.read_by_alarm, stage.alarms().values()))
     waf = {cloudwatch.shape("AWS/WAFV2", "BlockedRequests", ["Region", "Rule", "WebACL"])}
-    assert read - emitted == (waf if stage.all("WAFv2::WebACL") else set()) | {
+    balancer = ["RequestCount", *(f"HTTPCode_{who}_{n}XX_Count" for who in ("ELB", "Target") for n in (4, 5))]
+    container = {cloudwatch.shape("AWS/ApplicationELB", name, ["LoadBalancer"]) for name in balancer}
+    container |= {cloudwatch.shape("AWS/ApplicationELB", "HealthyHostCount", ["LoadBalancer", "TargetGroup"])}
+    container |= {
+        cloudwatch.shape("AWS/ECS", f"{of}Utilization", ["ClusterName", "ServiceName"]) for of in ("CPU", "Memory")
+    }
+    optional = (waf if stage.all("WAFv2::WebACL") else set()) | (container if stage.all("ECS::Service") else set())
+    assert read - emitted == optional | {
         cloudwatch.shape("AWS/ApiGateway", "4XXError", ["ApiName"]),
         cloudwatch.shape("AWS/DynamoDB", "ReadThrottleEvents", ["TableName"]),
         cloudwatch.shape("AWS/DynamoDB", "WriteThrottleEvents", ["TableName"]),
@@ -66,7 +74,9 @@ def test_metrics_are_read_under_the_names_that_are_deployed(stage):
     deployed = {stage.function(part)["FunctionName"] for part in ("gateway", "admin")}
     deployed |= {stage.one("ApiGateway::RestApi")["Name"]}
     deployed |= {table["TableName"] for table in stage.all("DynamoDB::Table").values()}
-    assert set(re.findall(r'"(?:ApiName|FunctionName|TableName)", (?:"Value": )?"([^"]+)"', text)) == deployed
+    deployed |= {one["ClusterName"] for one in stage.all("ECS::Cluster").values()}
+    deployed |= {one["ServiceName"] for one in stage.all("ECS::Service").values()}
+    assert set(re.findall(r'"(?:Api|Function|Table|Cluster|Service)Name", (?:"Value": )?"([^"]+)"', text)) == deployed
     environments = re.findall(r"""Environment(?:", "Value": |", (?!"Team")|" = |=)["']([^"']+)""", text)
     assert set(environments) == {stage.function("gateway")["Environment"]["Variables"]["CACHEGATE_ENVIRONMENT"]}
 
@@ -116,6 +126,25 @@ def test_a_budget_raises_an_alarm_at_80_percent_and_another_at_100_for_its_team(
 def test_throttles_that_another_upstream_absorbs_are_still_seen(stages, traffic):
     assert raised(stages["dev"], traffic["healthy"] + traffic["moved"] * 3) == {"failovers"}
     assert raised(stages["dev"], traffic["healthy"] + traffic["moved"] * 2) == set()
+
+
+@pytest.mark.parametrize("balanced", [False, True], ids=["lambda", "container"])
+def test_beside_a_container_the_alarms_see_the_calls_of_either_host(stages, traffic, balanced):
+    def alarms(lines, **from_aws):
+        return raised(stages["regions"], lines, balanced=balanced, **from_aws)
+
+    assert alarms(traffic["healthy"]) == set()
+    assert alarms(traffic["healthy"], crashed=3) == alarms(traffic["broken streams"]) == {"errors"}
+    assert alarms(traffic["healthy"], rejected=3) == alarms(traffic["invalid"]) == {"rejected-calls"}
+    assert alarms(traffic["throttled"]) == {"bedrock-throttles"}
+    assert alarms([], crashed=5) == {"outage"}
+
+
+def test_a_container_that_lacks_tasks_or_room_is_seen(stages, traffic):
+    stage, idle = stages["regions"], traffic["idle container"][0]
+    assert raised(stage, [idle], tasks=2) == set()
+    assert raised(stage, [idle], tasks=1) == {"container-tasks"}
+    assert raised(stage, [idle | {"RefusedAsFull": 20}]) == {"container-full"}
 
 
 def test_a_gateway_that_never_runs_is_seen(stages):

@@ -18,7 +18,18 @@ def test_it_synthesizes_without_feature_flags_and_with_tokens_for_ids(assembly, 
     stage = Stage(tmp_path, "own")
 
     imports = set(re.findall(r'"Fn::ImportValue": "(\w+)"', json.dumps(stage.templates)))
-    assert imports == {"key", "guardrail", "adapter", "policy", "endpoint", "subnets", "group", "certificate", "pager"}
+    assert imports == {
+        "key",
+        "guardrail",
+        "adapter",
+        "policy",
+        "endpoint",
+        "vpc",
+        "subnets",
+        "group",
+        "certificate",
+        "pager",
+    }
     assert stage.templates["Reports"]["Outputs"].keys() == {"Api", "Url", "Registry", "Activity", "Admin", "Topic"}
     assert "HTTPS_PROXY" in json.dumps(stage.templates["Service"])
     # It sets no cost_topics, so an alarm about cost pages nobody.

@@ -25,9 +25,9 @@ def test_a_function_is_granted_all_that_it_does_and_no_other_action(walk, functi
     assert [need for need in needs if not allows(statements, need)] == []
     granted = {(action, on) for one in statements for action in listed(one["Action"]) for on in listed(one["Resource"])}
     assert {pair for pair in granted if pair[0].startswith("dynamodb:")} <= {need[:2] for need in needs}
-    # AWS uses the rest on the function's behalf.
+    # AWS uses the rest on the function's behalf, but for SNS, whose grant is tested with its schedule.
     unused = {action for action, _ in granted} - {need.action for need in needs}
-    assert {action.partition(":")[0] for action in unused} <= {"logs", "kms", "ec2", "s3"}
+    assert {action.partition(":")[0] for action in unused} <= {"logs", "kms", "ec2", "s3", "sns"}
 
 
 def test_each_upstream_is_called_in_its_region_with_its_role(walk, functions):

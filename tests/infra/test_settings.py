@@ -11,6 +11,8 @@ from infra import settings
 ROOT = Path(__file__).parents[2]
 EVERYTHING = Path(__file__).with_name("environments") / "everything.toml"
 LEAST = 'region = "us-east-1"\nbedrock.models = ["global.anthropic.claude-*"]\n'
+VPC = 'vpc = {id = "vpc-1", subnets = ["subnet-1", "subnet-2"], security_groups = ["sg-1"]}\n'
+CONTAINER = VPC + '[container]\ncertificate = "arn:aws:acm:us-east-1:111122223333:certificate/a"\n'
 
 
 def keys(section=settings.Settings, prefix=""):
@@ -69,6 +71,19 @@ def test_every_setting_is_synthesized():
         ("gateway.memory_mb = 64", "gateway.memory_mb: Input should be greater than or equal to 256"),
         ("gateway.reserved_concurrency = 0", "gateway.reserved_concurrency: Input should be greater than 0"),
         ('domain.name = "llm.example.com"', "domain.certificate: this setting is required"),
+        ("[container]", "vpc.id: the container needs a [vpc] section"),
+        (VPC + "[container]", "container.certificate: the load balancer needs one"),
+        (CONTAINER.replace(', "subnet-2"', ""), "vpc.subnets: the load balancer needs two or more"),
+        (CONTAINER + 'public_subnets = ["subnet-3"]', "container.public_subnets: the load balancer needs two"),
+        (CONTAINER.replace("us-east-1", "eu-west-1"), "container.certificate: arn:aws:acm:eu-west-1:"),
+        (CONTAINER + "cpu = 2048", "container: with cpu = 2048, memory_mb must be a multiple of 1024 from 4096"),
+        (CONTAINER + "min_tasks = 30", "container: min_tasks is more than max_tasks"),
+        (CONTAINER + 'base_image = "python\\nRUN id"', "container.base_image: "),
+        (
+            'bedrock.team_media = {a = ["s3://bucket/"], b = ["s3://bucket/b/"]}',
+            "bedrock.team_media: s3://bucket/b/ would",
+        ),
+        ('tracing = {endpoint = "https://a", variables = {PATH = "/"}}', "tracing.variables.PATH: 'PATH' should look"),
         ("waf = true", "waf: this is a section"),
         ('waf.allow = ["10.0.0.1/8"]', "waf.allow: Input is not a valid IPv4 network"),
         ('alarms.emails = "a@example.com"', "alarms.emails: put the values in square brackets"),

@@ -11,6 +11,7 @@ import pytest
 from cachegate.teams import keys
 from infra.dashboard import console_url
 from tests.infra.assembly import ACCOUNT, NAMES
+from tests.infra.iam import Need, allows
 
 
 def test_cfn_lint_passes(assembly):
@@ -61,14 +62,17 @@ def test_each_option_reaches_its_resource(stages):
         assert len(deny["Condition"]["StringNotEquals"]["aws:SourceVpce"]) == 2
     assert "BasePath" not in stages["public"].one("ApiGateway::BasePathMapping")
     thresholds = [alarm["Threshold"] for alarm in stage.alarms().values()]
-    assert thresholds == [75, 0, 40, 9, 12, 80, 100, 6, 1.5, 1.5, 1.5, 3, 15, 2, 7, 8000, 4, 50, 50]
+    assert thresholds == [75, 0, 40, 9, 12, 80, 100, 6, 1.5, 1.5, 1.5, 3, 15, 2, 7, 8000, 4, 3, 100, 50, 50]
     assert function["Environment"]["Variables"]["CACHEGATE_ALLOWED_MODELS"].startswith(
         "eu.anthropic.claude-sonnet-4-6,"
     )
     attached = {name: role.get("ManagedPolicyArns") for name, role in stage.all("IAM::Role").items()}
-    assert attached[function["Role"].removesuffix(".Arn")] == [
-        f"arn:aws:iam::{ACCOUNT}:policy/platform/bedrock-projects"
-    ]
+    for role in (function["Role"], stage.one("ECS::TaskDefinition")["TaskRoleArn"]):
+        assert attached[role.removesuffix(".Arn")] == [f"arn:aws:iam::{ACCOUNT}:policy/platform/bedrock-projects"]
+    variables = function["Environment"]["Variables"]
+    assert (variables["CACHEGATE_MAX_RETENTION"], variables["OTEL_TRACES_SAMPLER"]) == ("aws_review", "always_off")
+    assert json.loads(variables["CACHEGATE_TEAM_MEDIA"]) == {"search": ["s3://example-media/search/"]}
+    assert "example-media/search/*" in json.dumps(stage.statements("gateway"))
     assert attached[stage.function("admin")["Role"].removesuffix(".Arn")] is None
 
 
@@ -106,6 +110,21 @@ def test_alarms_about_cost_wake_nobody(stages):
         *("low-hit-rate", "negative-savings", "prompt-version-collapsed", "unpriced-calls"),
         *("failovers", "budget-nearly-spent", "degraded-planning"),
     }
+
+
+def test_the_check_of_workloads_caches_may_publish_to_the_cost_topics(stages):
+    stage = stages["everything"]
+    (target,) = stage.one("Events::Rule")["Targets"]
+    task = json.loads(target["Input"])
+    (ours,) = (one["TopicName"] for one in stage.all("SNS::Topic").values() if one["TopicName"].endswith("cost"))
+    assert task["topics"] == [stage.arn("sns", ours), stage.arn("sns", "chat")]
+    assert (task["console"], task["minUsdADay"], "Admin" in target["Arn"]) == (
+        "https://llm.example.com/console",
+        2.5,
+        True,
+    )
+    assert all(allows(stage.statements("admin"), Need("sns:Publish", topic)) for topic in task["topics"])
+    assert not allows(stage.statements("admin"), Need("sns:Publish", stage.arn("sns", "pager")))
 
 
 def test_nothing_can_log_a_prompt_or_a_key(stage):

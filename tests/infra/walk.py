@@ -89,6 +89,8 @@ class Walk:
         for path in ("/anthropic/v1/messages", "/anthropic/v1/messages/count_tokens", "/v1/chat/completions"):
             self("POST", path, named)
         self("POST", "/openai/v1/chat/completions", named | {"stream": True})
+        for prefix in ("", "/openai"):
+            self("POST", f"{prefix}/v1/responses", {"model": named["model"], "input": "Hello"})
         for prefix in ("", "/anthropic", "/openai"):
             assert named["model"] in [model["id"] for model in self("GET", f"{prefix}/v1/models").json()["data"]]
             self("GET", f"{prefix}/v1/models/{SONNET}")

@@ -7,9 +7,7 @@ from dataclasses import dataclass, field
 from io import BytesIO
 
 from cachegate.errors import Invalid, TooLarge
-from cachegate.hosts import CONTAINER, LOCAL, MIB, Host
-
-_ON_LAMBDA = f" A deployment's container, the [container] setting, takes {CONTAINER.max_body_bytes // MIB} MiB."
+from cachegate.hosts import LOCAL, MIB, USE_THE_CONTAINER, Host
 
 
 @dataclass(frozen=True, slots=True)
@@ -36,9 +34,10 @@ class HttpRequest:
         if body and encoding not in ("", "identity") and not body.lstrip().startswith(b"{"):
             body = self._gunzip(body, encoding)
         if body is None or len(body) > self.host.max_body_bytes:
+            larger = f" {USE_THE_CONTAINER}" if self.host.name == "lambda" else ""
             raise TooLarge(
                 f"The request is larger than the limit of {self.host.max_body_bytes:,} bytes. "
-                f"Converse can take media by S3 location.{_ON_LAMBDA if self.host.name == 'lambda' else ''}"
+                f"Converse can take media by S3 location.{larger}"
             )
         return body
 
