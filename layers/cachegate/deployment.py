@@ -23,6 +23,7 @@ from cachegate.teams import keys
 from cachegate.teams.authenticator import Authenticator
 from cachegate.teams.quota import Quota
 from cachegate.usage.items import FrequentWorkloads
+from cachegate.usage.tags import TagValues
 from cachegate.usage.tracing import open_tracer
 
 if TYPE_CHECKING:
@@ -45,6 +46,7 @@ class Services:
     allowed_models: tuple[str, ...]
     """The ids and patterns that the gateway's IAM role may call. Only for listing them: IAM does the enforcing."""
     frequent_workloads: FrequentWorkloads
+    tag_values: TagValues
     emit: Callable[[str], None]
     """Takes one line of metrics."""
     clock: Clock
@@ -104,6 +106,7 @@ def assemble(
         models=models,
         allowed_models=allowed_models,
         frequent_workloads=FrequentWorkloads(),
+        tag_values=TagValues(),
         emit=emit,
         clock=clock,
         host=host,
