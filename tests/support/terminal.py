@@ -22,5 +22,5 @@ class Terminal:
     def json(self, line, *more):
         return json.loads(self(line, *more, "--json"))
 
-    def rows(self, line, *more):
-        return [" ".join(row.split()) for row in self(line, *more).splitlines()]
+    def rows(self, line, *more, exit_code=0):
+        return [" ".join(row.split()) for row in self(line, *more, exit_code=exit_code).splitlines()]

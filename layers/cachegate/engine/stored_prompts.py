@@ -54,7 +54,7 @@ class PromptChoice:
         """None until they are known."""
         self.canary_hash: str | None = None
         """While the prompt has a canary, what the conversation is grouped by when its versions are compared."""
-        if self._target and self._target.canary:
+        if self._target and self._target.has_canary:
             self.canary_hash = (self._conversation or _conversation(plan_input, request, hash_key)).group_hash()
 
     def keys(self) -> list[Key]:

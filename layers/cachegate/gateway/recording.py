@@ -72,6 +72,8 @@ def record_call(
 
 
 def _usage_writes(services: Services, record: Record, workload: ReuseEstimates) -> list[Write]:
+    if record.tags:
+        record = replace(record, tags_over_limit=services.tag_values.over_limit(record, TimeBudget(services.activity)))
     frequent = services.frequent_workloads.count(record, workload.total_calls)
     # A workload whose statistics are not known may be busy.
     busy = not workload.total_calls or workload.calls_a_minute >= _BUSY_CALLS_A_MINUTE

@@ -1,9 +1,9 @@
 """Finds the workloads whose cache has broken, by comparing each with its own past week.
 
 A check runs every five minutes. A workload's calls since the last one are the growth of its totals, so a call does
-nothing for it. They are poor if their hit rate is under three quarters of the usual one, and one cause's share of the
-calls is up by a quarter. A workload is broken after three poor checks in a row, if its calls are too many for that to
-be chance. It is not reported again until it has gone a day without a poor check.
+nothing for it. The check is poor if their hit rate is under three quarters of the usual one, and one cause's share of
+them is up by 25 points. A workload is broken after three poor checks in a row for one cause, if its calls are too many
+for that to be chance. It is not reported again until it has gone a day without a poor check.
 """
 
 import math
@@ -51,6 +51,8 @@ class _Workload(msgspec.Struct, array_like=True):
     """Its figures for the day of the last check, as they were then."""
     poor: list[tuple[float, dict[str, int]]] = []
     """For each of the latest checks that were poor: when its calls began, and their figures."""
+    cause: str | None = None
+    """Of those checks."""
     silent_until: float = 0
 
 
@@ -118,16 +120,17 @@ def _judge(
         # Its name comes from its prompt, so the change that broke it may also have parted it from its past.
         usual = Counter(calls=lately["calls"], tokens=lately["tokens"])
         usual.update(read=lately["read"] + lately["lost_tokens"], saved=lately["saved"] + lately["lost"])
-    if _hit_rate(recent[1]) >= _POOR_SHARE_OF_USUAL * _hit_rate(usual) or not _new_cause(recent[1], usual):
+    cause = _new_cause(recent[1], usual)
+    if not cause or _hit_rate(recent[1]) >= _POOR_SHARE_OF_USUAL * _hit_rate(usual):
         return None
-    workload.poor = checks
+    workload.poor, workload.cause = checks if cause == workload.cause else [recent], cause
     if now < workload.silent_until:
         workload.silent_until = now + items.DAY_SECONDS
         return None
-    rate, usual_rate, cause = _hit_rate(lately), _hit_rate(usual), _new_cause(lately, usual)
+    rate, usual_rate = _hit_rate(lately), _hit_rate(usual)
     calls = sum(min(figures["calls"], _INDEPENDENT_CALLS) for _, figures in checks)
     is_sure = calls >= _MIN_CALLS and calls * _divergence(rate, usual_rate) >= _EVIDENCE
-    if len(checks) < _POOR_CHECKS or not is_sure or not cause:
+    if len(workload.poor) < _POOR_CHECKS or not is_sure:
         return None
     since, extra_nano = checks[0][0], usual["saved"] * lately["tokens"] / usual["tokens"] - lately["saved"]
     usd_a_day = extra_nano / counters.NANO * items.DAY_SECONDS / (now - since)
