@@ -46,6 +46,7 @@ ROUTES = [
     *_under(_ANTHROPIC, GatewayRoute("count-message-tokens", "POST", "/messages/count_tokens", "anthropic")),
     *_under(_OPENAI, GatewayRoute("chat-completions", "POST", "/chat/completions", "openai")),
     *_under(_OPENAI, GatewayRoute("responses", "POST", "/responses", "openai")),
+    *_under(_OPENAI, GatewayRoute("embeddings", "POST", "/embeddings", "openai")),
     *_under(_EITHER, GatewayRoute("list-models", "GET", "/models", "openai")),
     *_under(_EITHER, GatewayRoute("get-model", "GET", "/models/{model:path}", "openai")),
 ]

@@ -5,7 +5,7 @@ from functools import partial
 
 from cachegate.bedrock.call_errors import call_error_of
 from cachegate.deployment import Services
-from cachegate.gateway import gpt, lookups, model_list, readers
+from cachegate.gateway import embeddings, gpt, lookups, model_list, readers
 from cachegate.gateway.flow import RouteReader, call_model
 from cachegate.gateway.formats import ERROR_FORMATS
 from cachegate.gateway.http import HttpRequest, HttpResponse
@@ -22,6 +22,7 @@ _READERS: dict[str, RouteReader] = {
     "messages": readers.messages,
     "chat-completions": readers.chat_completions,
     "responses": gpt.responses,
+    "embeddings": embeddings.embeddings,
 }
 _LOOKUPS: dict[str, Callable[[Services, HttpRequest, Caller], HttpResponse]] = {
     "apply-guardrail": lookups.apply_guardrail,
