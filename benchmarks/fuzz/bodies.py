@@ -140,7 +140,7 @@ RESPONSES = {
 }
 _OPENAI_MODELS = [
     *("claude-haiku-4-5", "claude-opus-5-5", "us.amazon.nova-2-lite-v1:0", "us.xai.grok-4.6"),
-    *("mistral.mistral-7b-instruct-v0:2", "us.meta.llama4-scout-17b-instruct-v1:0"),
+    *("mistral.mistral-7b-instruct-v0:2", "us.meta.llama4-scout-17b-instruct-v1:0", "us.openai.gpt-5.6-sol"),
 ]
 COUNTED = {"input": {"converse": CONVERSE, "invokeModel": {"body": "e30="}}}
 LEAST = {"model": "claude-sonnet-4-6", "messages": [{"role": "user", "content": [{"text": "Hi"}]}]}
@@ -159,6 +159,7 @@ def test(data: bytes) -> None:
     assert status == 200
     if route in ("/converse", *OPENAI_ROUTES):
         sent = json.loads(rig.bedrock.sent)
+        assert "input" not in sent or route == "/converse" or sent["store"] is False
         lists = [sent.get("system"), (sent.get("toolConfig") or {}).get("tools")]
         lists += [message.get("content") for message in sent.get("messages") or ()]
         assert sum("cachePoint" in block for blocks in lists for block in blocks or ()) <= 4

@@ -3,7 +3,8 @@
 import logging
 import sys
 import time
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections import deque
+from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 from typing import Any, cast
 
@@ -15,35 +16,37 @@ with atheris.instrument_imports(include=["cachegate"]):
     from cachegate.gateway.handlers import handle
     from cachegate.gateway.http import HttpRequest
     from cachegate.local import sqlite
+    from cachegate.local.server import loopback_bedrock
     from cachegate.prompts.repository import PromptRepository
     from cachegate.routes import ROUTES
 
 
 class Canned:
-    """Plays both Bedrock's client and its reply."""
+    """Plays both Bedrock's endpoint and the reply that comes from it, which is `parts`."""
 
-    silence, status, region = 285, 200, "us-east-1"
+    status, complete = 200, False
     headers: Mapping[str, str] = {}
     parts: Sequence[bytes] = ()
     sent: bytes | None = None
 
-    def invoke(self, model_id: str, operation: str, body: bytes, *_: object) -> "Canned":
-        self.sent = body
+    def send(self, method: str, path: str, body: bytes, *_: object) -> "Canned":
+        self.sent, self._unread = body if method == "POST" else self.sent, deque(self.parts)
         return self
 
-    def inference_profile(self, *_: object) -> "Canned":
-        return self
+    def take_body(self) -> bytes:
+        self.complete = len(self._unread) <= 1
+        return self._unread.popleft() if self._unread else b""
 
-    def chunks(self) -> Iterator[bytes]:
-        yield from self.parts
+    def receive(self, seconds: float) -> None: ...
 
-    def read(self) -> bytes:
-        return b"".join(self.parts)
+    def close(self) -> None: ...
 
 
 class Rig:
     def __init__(self) -> None:
         self.bedrock = Canned()
+        client = loopback_bedrock("http://127.0.0.1:9")
+        client._runtime = client._control = cast(Any, self.bedrock)
         self._metrics: list[str] = []
         self._logged: list[Any] = []
         self._now = time.time()
@@ -55,7 +58,7 @@ class Rig:
         self._services = assemble(
             "fuzz",
             tables,
-            cast(Any, self.bedrock),
+            client,
             b"fuzz",
             remote_tables=False,
             fixed_keys={"fuzz": "acme"},

@@ -97,6 +97,8 @@ class OpenAiFormat:
 
     def __init__(self, translator: ReplyTranslator) -> None:
         self._translator, self._done = translator, False
+        self._events: list[Json] = []
+        """Those made from the present frame. If it then fails, they still go ahead of the error."""
 
     def body(self, raw: bytes) -> bytes:
         return self._translator.whole(raw)
@@ -106,13 +108,14 @@ class OpenAiFormat:
             return b""
         self._done = frame.event == "metadata"
         try:
-            events = self._translator.events(frame.event, json.loads(frame.payload))
-            return self._translator.framed(events, is_last=self._done)
+            self._events.extend(self._translator.events(frame.event, json.loads(frame.payload)))
         except Unavailable as error:
             raise CallError.of_status(error.status, str(error)) from None
+        events, self._events = self._events, []
+        return self._translator.framed(events, is_last=self._done)
 
     def stream_error(self, error: CallError, frame: Frame | None) -> bytes:
-        return self._translator.framed(self._translator.failed(openai_envelope(error)["error"]))
+        return self._translator.framed([*self._events, *self._translator.failed(openai_envelope(error)["error"])])
 
 
 BEDROCK, ANTHROPIC = BedrockFormat(), AnthropicFormat()

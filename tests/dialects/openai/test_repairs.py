@@ -6,7 +6,11 @@ import random
 import pytest
 from msgspec import Raw
 
+from cachegate.cli.doctor_client import DoctorClient
+from cachegate.cli.doctor_reasoning import bound_reasoning
+from cachegate.cli.doctor_results import run_check
 from cachegate.local.emulator import Fault, Rules
+from cachegate.planning.catalogue import Catalogue
 from tests.dialects.openai.calls import (
     PATH,
     SCHEMA,
@@ -308,6 +312,17 @@ def test_an_edited_system_prompt_does_not_fail_a_model_that_binds_its_reasoning(
     assert sorted(call["repairs"] for call in calls) == [[]] * 4 + [["reasoning-removed:messages"]] * 4
 
 
+@pytest.mark.parametrize(
+    ("spelling", "status"), [("prefix_mismatch_behavior", "ok"), ("mismatch_behavior", "ok"), ("another", "warning")]
+)
+def test_doctor_says_which_spelling_bedrock_takes(spelling, status):
+    with running(rules=Rules(binding_field=spelling)) as gateway:
+        model = Catalogue.load().any_model(OPUS)
+        check = run_check("reasoning", lambda: bound_reasoning(DoctorClient(gateway.url, gateway.key, model.id), model))
+
+    assert (check.status, f".{spelling}." in check.detail) == (status, status == "ok")
+
+
 def test_an_id_is_smaller_than_the_reasoning_that_it_carries(team):
     thought = "".join(map(chr, random.Random(1).choices(range(0x4E00, 0x5600), k=8000)))
     signed = {"reasoningContent": {"reasoningText": {"text": thought, "signature": "c2lnbmVk"}}}
@@ -345,6 +360,13 @@ def test_the_gateway_ends_the_reply_at_a_stop_sequence_that_the_model_does_not_t
     response = answered(team, {"text": "Look it up.\nSe"}, {"text": "en: noon"}, model=QWEN, stop=stop, stream=stream)
 
     assert (choice_of(response).message.content, repairs_of(response)) == (expected, ["stop-applied:stop"])
+
+
+def test_a_line_break_as_a_stop_sequence_is_applied_by_the_gateway_on_any_model(team):
+    response = answered(team, {"text": "One\nTwo"}, stop=["\n", "END", ""])
+
+    assert choice_of(response).message.content == "One"
+    assert team.sent[-1].json["inferenceConfig"]["stopSequences"] == ["END"]
 
 
 def test_a_model_that_takes_tools_only_unstreamed_still_gives_a_stream(team):

@@ -1,16 +1,21 @@
 """The translation of a reply, called directly."""
 
 import json
+import re
 
 import botocore.session
 import pytest
 from openai.lib.streaming.chat import ChatCompletionStreamState
 from openai.types.chat import ChatCompletion, ChatCompletionChunk
 
+from cachegate.bedrock.call_errors import CallError
+from cachegate.bedrock.frames import Frame
 from cachegate.dialects.openai import reasoning
 from cachegate.dialects.openai.chat_reply import ChatReply
 from cachegate.dialects.openai.request import Translation
+from cachegate.dialects.openai.responses_reply import ResponsesReply
 from cachegate.errors import Unavailable
+from cachegate.gateway.formats import OpenAiFormat
 
 USAGE = {"inputTokens": 3, "outputTokens": 20, "cacheReadInputTokens": 1000, "cacheWriteInputTokens": 200}
 SIGNED = {"reasoningText": {"text": "Let me see.", "signature": "c2lnbmVk"}}
@@ -136,6 +141,15 @@ def test_every_stop_reason_in_botocore_s_model():
         "malformed_model_output": "error",
         "malformed_tool_use": "error",
     }
+
+
+def test_a_first_event_that_fails_still_begins_the_stream_that_its_error_ends():
+    stream = OpenAiFormat(translator(ResponsesReply))
+    with pytest.raises(CallError) as raised:
+        stream.event(Frame(b"", {":event-type": "metadata"}, b"{}"))
+
+    names = re.findall(rb"^event: (.*)", stream.stream_error(raised.value, None), re.MULTILINE)
+    assert names == [b"response.created", b"response.in_progress", b"error", b"response.failed"]
 
 
 @pytest.mark.parametrize("broken", [{"blocks": None}, {"stop": None}])

@@ -54,7 +54,7 @@ class ChatReply(ReplyTranslator):
         choice = {"index": 0, "message": message, "logprobs": None, "finish_reason": self._finish_reason()}
         return self._envelope("chat.completion", [choice]) | self.tier | self._usage()
 
-    def framed(self, events: Events, *, is_last: bool = False) -> bytes:
+    def framed(self, events: list[Json], *, is_last: bool = False) -> bytes:
         return b"".join(b"data: %s\n\n" % ascii_json(event) for event in events) + b"data: [DONE]\n\n" * is_last
 
     def _call_id(self, call: Part) -> str:

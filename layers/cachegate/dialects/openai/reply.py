@@ -37,11 +37,15 @@ class Part:
     """Its place in the reply."""
     tool: Tool
     call_id: str
-    text: str = ""
-    """For a call, its arguments."""
+    pieces: list[str] = field(default_factory=list)
     signature: str = ""
     redacted: str = ""
     is_whole: bool = False
+
+    @property
+    def text(self) -> str:
+        """For a call, its arguments."""
+        return "".join(self.pieces)
 
     def signed_reasoning(self) -> list[Json]:
         """Its `reasoningContent`, unless it is unsigned, which no model needs back."""
@@ -109,7 +113,7 @@ class ReplyTranslator(ABC):
         """The reply as it is given when it is not streamed."""
 
     @abstractmethod
-    def framed(self, events: Events, *, is_last: bool = False) -> bytes:
+    def framed(self, events: list[Json], *, is_last: bool = False) -> bytes:
         """As server-sent events. `is_last` means that they end a whole reply."""
 
     def whole(self, raw: bytes) -> bytes:
@@ -120,7 +124,7 @@ class ReplyTranslator(ABC):
             raise Unavailable("Bedrock's reply held no message.")
         steps = [*_as_events(blocks), ("messageStop", reply), ("metadata", reply)]
         events = [event for name, payload in steps for event in self.events(name, payload)]
-        return self.framed(iter(events), is_last=True) if self.translation.streams else ascii_json(self.result())
+        return self.framed(events, is_last=True) if self.translation.streams else ascii_json(self.result())
 
     def start(self) -> Events:
         if not self._has_started:
@@ -188,7 +192,7 @@ class ReplyTranslator(ABC):
 
     def _add(self, part: Part, text: str) -> Events:
         if text:
-            part.text += text
+            part.pieces.append(text)
             yield from self.added(part, text)
 
     def _close(self, key: Any) -> Events:
@@ -196,7 +200,7 @@ class ReplyTranslator(ABC):
         if key == _TEXT:
             withheld, self._withheld = self._withheld, ""
             yield from self._add(part, withheld)
-        elif part.call_id and not part.text:  # Clients parse the arguments, even if there are none.
+        elif part.call_id and not part.pieces:  # Clients parse the arguments, even if there are none.
             yield from self._add(part, "{}")
         yield from self.closed(part)
 

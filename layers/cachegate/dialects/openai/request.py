@@ -36,6 +36,7 @@ _CONVERSE_FIELDS = {
     *("projectIdentifier", MODEL_FIELDS),
 }
 """Passed on as they are, for a caller who adds them to the body."""
+_MOST_STOP_CHARACTERS = 1000
 _ANSWER = Tool("json_answer", kind="answer")
 _AUTO, _ANY, _NONE = {"type": "auto"}, {"type": "any"}, {"type": "none"}
 """A tool choice is kept in Claude's own format, because Converse's has no `none`."""
@@ -120,7 +121,7 @@ class RequestTranslator(ABC):
             self.repairs.append(Repair("field-removed", asked.path))
             effort, thinks = None, own_thinking
 
-        stop = self._stop_sequences()
+        stop, own_stop = self._stop_sequences()
         for fields in (
             {"inferenceConfig": self._inference_config(limit, stop, thinks)},
             tool_fields,
@@ -135,7 +136,7 @@ class RequestTranslator(ABC):
             list(dict.fromkeys(self.repairs)),
             streams=expect(request.get("stream", False), bool, "stream"),
             tools=self.tools.declared,
-            stop=() if spec.stop_sequences else stop,
+            stop=own_stop,
             reasoning_model=self.model.name if with_reasoning else None,
         )
 
@@ -150,14 +151,16 @@ class RequestTranslator(ABC):
                 advice = f"Leave it out, or put it in {MODEL_FIELDS} if it is one of the model's own fields"
                 raise Invalid(f"{ascii(name[:64])[1:-1]}: this field is not supported. {advice}.")
 
-    def _stop_sequences(self) -> list[str]:
+    def _stop_sequences(self) -> tuple[list[str], list[str]]:
+        """Those for the model, and those that it does not take. None takes a blank one, such as a line break."""
         stop = self.request.get("stop") or []
-        stop = [stop] if isinstance(stop, str) else expect(stop, list, "stop")
-        if not self.model.spec.stop_sequences and stop:
-            if len(stop) > 16 or not all(isinstance(each, str) and 0 < len(each) <= 1000 for each in stop):
-                raise Invalid("stop must be at most 16 strings of 1 to 1,000 characters, for this model.")
-            self.repairs.append(Repair("stop-applied", "stop"))
-        return stop
+        stop = [stop] if isinstance(stop, str) else [expect(each, str, "stop") for each in expect(stop, list, "stop")]
+        taken = [each for each in stop if self.model.spec.stop_sequences and each.strip()]
+        left = [each for each in stop if each and not (self.model.spec.stop_sequences and each.strip())]
+        if sum(map(len, left)) > _MOST_STOP_CHARACTERS:
+            raise Invalid(f"stop must have at most {_MOST_STOP_CHARACTERS:,} characters in all, for this model.")
+        self.repairs += [Repair("stop-applied", "stop")] if left else []
+        return taken, left
 
     def _inference_config(self, limit: Setting, stop: list[str], thinks: bool) -> Json:
         spec = self.model.spec
@@ -166,7 +169,7 @@ class RequestTranslator(ABC):
         config = settings.sampling(self.request, self.repairs, allowed=allowed, only_one=is_claude(self.model))
         if max_tokens := limit.value or spec.default_max_tokens:
             config = {"maxTokens": max_tokens} | config
-        return config | ({"stopSequences": stop} if stop and spec.stop_sequences else {})
+        return config | ({"stopSequences": stop} if stop else {})
 
     def _enforced_format(self, output: Setting) -> Json:
         """Converse's `outputConfig`, if the output has a schema that Bedrock can enforce on this model."""

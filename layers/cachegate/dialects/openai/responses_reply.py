@@ -44,7 +44,7 @@ class ResponsesReply(ReplyTranslator):
             case "text":
                 yield self._inner("output_text.delta", part, content_index=0, delta=text, logprobs=[])
             case "reasoning":
-                if len(part.text) == len(text):
+                if len(part.pieces) == 1:
                     yield self._inner("reasoning_summary_part.added", part, summary_index=0, part=_summary(""))
                 yield self._inner("reasoning_summary_text.delta", part, summary_index=0, delta=text)
             case "function":
@@ -95,7 +95,7 @@ class ResponsesReply(ReplyTranslator):
             }
         return response
 
-    def framed(self, events: Events, *, is_last: bool = False) -> bytes:
+    def framed(self, events: list[Json], *, is_last: bool = False) -> bytes:
         return b"".join(b"event: %s\ndata: %s\n\n" % (event["type"].encode(), ascii_json(event)) for event in events)
 
     def _response(self, status: str) -> Json:
