@@ -7,6 +7,7 @@ from tests.support.terminal import Terminal
 
 def test_the_exit_status_gates_a_promotion(monkeypatch):
     monkeypatch.setattr("cachegate.usage.canary.MIN_GROUPS", 8)
+    monkeypatch.setattr("cachegate.gateway.model_call.ModelCall.elapsed_ms", lambda _: 1.0)  # Load must not decide.
     with running() as gateway:
         run = Terminal(gateway.url, KEY)
         gateway.publish("faq", system=[{"text": "Be kind."}])
@@ -30,6 +31,6 @@ def test_the_exit_status_gates_a_promotion(monkeypatch):
             call(f"Question {number}?")
         shown = run.rows("prompts compare faq@prod", exit_code=1)
         assert "tone 0.900 0.200 -0.700 -0.700 to -0.700 (97.5%) worse" in shown
-        assert "The canary is worse: tone." in shown
+        assert "The canary is worse: tone." in " ".join(shown)
         assert run.json("prompts compare faq --score right") == gateway.get("/v1/prompts/faq/comparison", score="right")
         assert any(row.startswith("tone 0.900 (") for row in run.rows("usage --prompt faq"))
