@@ -23,7 +23,7 @@ import click
 import httpx
 from click.testing import CliRunner
 
-from benchmarks.soak.calls import TEAMS, UNPRICED_TEAM, ScriptedEmulator, SoakClient
+from benchmarks.soak.calls import TEAMS, ScriptedEmulator, SoakClient
 from benchmarks.soak.instances import FlakyDynamoDb, Instance, instance
 from benchmarks.speed.upstream import serving
 from cachegate import cli
@@ -76,15 +76,9 @@ def sums(rows: list[dict[str, Any]]) -> Counter[str]:
 def money_checks(bedrock: Emulator, table_url: str, metrics: Counter[str]) -> Checks:
     usage, *others = (sums(cachegate(f"usage --by {by}")["items"]) for by in ("team", "workload", "hour,key"))
     spent = {team["name"]: team["spentUsd"] for team in cachegate(f"teams list --dynamodb {table_url}")}
-    priced = sum(usd for team, usd in spent.items() if team != UNPRICED_TEAM)
     charged = metrics["CostUSD"] + metrics["UnpricedChargeUSD"]
     checks: Checks = {
-        "cost: emulator, usage, metrics, teams list": (
-            bedrock.totals.usd,
-            usage["costUsd"],
-            metrics["CostUSD"],
-            priced,
-        ),
+        "cost: emulator, usage, metrics": (bedrock.totals.usd, usage["costUsd"], metrics["CostUSD"]),
         "cost: by team, workload, hour and key": tuple(grouped["costUsd"] for grouped in (usage, *others)),
         "saved against as sent: usage, metrics": (usage["savedVsAsSentUsd"], metrics["SavedVsAsSentUSD"]),
         "charged: usage, metrics, teams list": (usage["chargedUsd"], charged, sum(spent.values())),

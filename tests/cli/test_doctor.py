@@ -69,7 +69,7 @@ def proxy(url, *, sized=False, rewrite=lambda reply: reply):
 
 def test_a_local_server_passes_in_the_shell_that_it_sets_up(tmp_path):
     with serving(tmp_path, tls=True) as server:
-        (bundle,) = {line.partition("=")[2] for line in server.output.read_text().splitlines() if "CA_BUNDLE" in line}
+        (bundle,) = {line.partition("=")[2] for line in server.output.read_text().splitlines() if "AWS_CA_BUNDLE" in line}
         output = Terminal(server.url, KEY, AWS_CA_BUNDLE=bundle, AWS_BEARER_TOKEN_BEDROCK="another")("doctor")
     first, *lines, last = output.splitlines()
     assert first.startswith("Up to 10 calls to global.anthropic.claude-haiku-5-5")
@@ -91,7 +91,7 @@ def test_it_reports_what_the_gateway_charged_and_stays_under_its_bound(gateway, 
 def test_its_bound_holds_when_every_read_misses():
     with running(rules=Rules(miss_rate=1)) as gateway:
         report = doctor(gateway.url, exit_code=1)
-        assert gateway.bedrock.totals.calls == 9
+        assert gateway.bedrock.totals.calls == 10
     assert "cachegate explain" in report["cache read"]["fix"]
     assert report["streaming"]["status"] == "ok"
     assert report["spentUsd"] < report["mostUsd"]
@@ -112,8 +112,9 @@ def test_it_passes_for_a_team_whose_prompts_are_never_read_again(gateway):
 
 def test_chat_tools_sends_the_translation_and_only_warns_if_bedrock_refuses_it(gateway):
     assert doctor(gateway.url)["chat tools"]["status"] == "ok"
-    assert gateway.sent["additionalModelRequestFields"] == {"tool_choice": {"type": "none"}}
-    assert gateway.sent["messages"][-1]["content"][0]["toolResult"]["content"] == []
+    sent = gateway.bedrock.received[-2].json
+    assert sent["additionalModelRequestFields"] == {"tool_choice": {"type": "none"}}
+    assert sent["messages"][-1]["content"][0]["toolResult"]["content"] == []
     # The write, a read, the stream and the three calls of `split` come first.
     gateway.bedrock.inject(*[Fault("hang", seconds=0)] * 6, Fault("unavailable", status=400, message="It is empty."))
     check = doctor(gateway.url)["chat tools"]
@@ -175,7 +176,7 @@ def test_a_model_that_reads_cut_text_as_whole_text_is_cleared_for_splitting(gate
     split = doctor(gateway.url)["split"]
     assert split["status"] == "ok"
     assert split["detail"].endswith("cachegate-split can be turned on for this model.")
-    sent = [(one.json["system"], one.json["messages"][0]["content"]) for one in list(gateway.bedrock.received)[-4:-1]]
+    sent = [(one.json["system"], one.json["messages"][0]["content"]) for one in list(gateway.bedrock.received)[-5:-2]]
     assert [(len(system), len(user)) for system, user in sent] == [(1, 1), (6, 1), (1, 6)]
     texts = [[block["text"] for block in blocks] for call in sent for blocks in call]
     assert len({"".join(pieces) for pieces in texts}) == 1

@@ -24,26 +24,28 @@ def gateway(tmp_path, monkeypatch):
         yield gateway
 
 
-def call_and_count(gateway):
-    """How many of the calls are in the totals as soon as the last has been answered."""
+def call_and_charge(gateway):
+    """What the table has of the calls' cost, as soon as the last has been answered."""
     for number in range(CALLS):
         assert gateway.converse(request(user(f"Question {number}")), workload=f"w{number}").status_code == 200
-    return gateway.get("/v1/usage")["total"]["requests"]
+    return charged(gateway)
+
+
+def charged(gateway):
+    return spent_usd(gateway.services.tables.activity, "acme", gateway.clock())
 
 
 def assert_the_books_catch_up(gateway):
-    def charged():
-        return spent_usd(gateway.services.tables.activity, "acme", gateway.clock())
-
+    """The charges come first, because a local server sends what is waiting before it answers a query."""
+    eventually(lambda: charged(gateway) == pytest.approx(gateway.bedrock.billed.usd))
     eventually(lambda: gateway.get("/v1/usage")["total"]["requests"] == CALLS)
     assert gateway.get("/v1/usage")["total"]["costUsd"] == pytest.approx(gateway.bedrock.billed.usd)
-    eventually(lambda: charged() == pytest.approx(gateway.bedrock.billed.usd))
 
 
 def test_counts_outlast_a_full_disk_and_need_no_later_call(gateway):
     db = gateway.services.tables.activity._db
     db.execute("PRAGMA max_page_count = 1")
-    assert call_and_count(gateway) < CALLS
+    assert call_and_charge(gateway) < gateway.bedrock.billed.usd - 1e-6
     with gateway.services.tables.activity._lock:
         db.execute("PRAGMA max_page_count = 1000000")
     assert_the_books_catch_up(gateway)
@@ -56,5 +58,5 @@ def test_calls_do_not_wait_for_a_lock_and_their_counts_outlast_it(gateway, tmp_p
     monkeypatch.setattr(background_table, "COUNTER_SECONDS", 0)
     with closing(sqlite3.connect(tmp_path / "activity.sqlite", isolation_level=None)) as other:
         other.execute("BEGIN EXCLUSIVE")
-        assert call_and_count(gateway) == 0
+        assert call_and_charge(gateway) == 0
     assert_the_books_catch_up(gateway)

@@ -129,18 +129,21 @@ def test_counts_that_were_turned_away_go_with_a_later_call(team, faults, monkeyp
 
 
 @pytest.mark.parametrize("route", SOME_ROUTES)
-def test_a_count_that_may_have_landed_is_never_sent_again(team, faults, route):
+def test_a_count_that_may_have_landed_is_never_sent_again_and_shows_as_unknown(team, faults, route):
     team.ask(route)
     sent = []
 
     def lose_the_reply(operation, body):
-        if operation == "UpdateItem":
+        if operation == "UpdateItem" and {"requests", shared_limit.SPENT} & set(
+            body["ExpressionAttributeNames"].values()
+        ):
             sent.append(body["Key"]["pk"]["S"].partition("#")[0])
             raise TimeoutError
 
     faults["activity"] = lose_the_reply
     assert team.ask(route).text.endswith(WHOLE)
     team.gateway.services.activity.drain(30)
+    assert (team.totals()["requests"], team.totals()["unknownUsageRequests"]) == (1, 1)
     assert sorted(sent) == ["hours", "spend", "usage", "workloads"], "the spending and a new workload's totals, once"
     faults["activity"] = failing
     assert_planned_without_memory(team, team.ask(route))
