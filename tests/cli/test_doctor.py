@@ -1,4 +1,5 @@
 import json
+import re
 import threading
 import time
 import uuid
@@ -10,6 +11,7 @@ import click
 import httpx
 import pytest
 
+from cachegate.hosts import CONTAINER
 from cachegate.local import sqlite
 from cachegate.local.emulator import Emulator, Fault, Rules, prompt, replies
 from cachegate.storage.table import Tables
@@ -69,7 +71,7 @@ def proxy(url, *, sized=False, rewrite=lambda reply: reply):
 
 def test_a_local_server_passes_in_the_shell_that_it_sets_up(tmp_path):
     with serving(tmp_path, tls=True) as server:
-        (bundle,) = {line.partition("=")[2] for line in server.output.read_text().splitlines() if "AWS_CA_BUNDLE" in line}
+        (bundle,) = re.findall("AWS_CA_BUNDLE=(.+)", server.output.read_text())
         output = Terminal(server.url, KEY, AWS_CA_BUNDLE=bundle, AWS_BEARER_TOKEN_BEDROCK="another")("doctor")
     first, *lines, last = output.splitlines()
     assert first.startswith("Up to 10 calls to global.anthropic.claude-haiku-5-5")
@@ -137,7 +139,7 @@ def test_a_dry_run_calls_nothing(gateway):
 
 
 def test_a_model_without_points_is_refused_before_anything_is_spent():
-    assert "takes no cache points" in Terminal("", "")("doctor --model openai.gpt-5.5", exit_code=2)
+    assert "takes no cache points" in Terminal("", "")("doctor --model meta.llama3-8b-instruct-v1:0", exit_code=2)
 
 
 def test_a_wrong_key_stops_the_rest(gateway):
@@ -287,6 +289,13 @@ def test_an_upstream_that_retains_more_or_will_not_say_gets_a_warning():
     assert "mode is aws_review, and that of the first upstream, us-east-1, is default" in more["detail"]
     assert "could not be read" in silent["detail"]
     assert "bedrock:GetAccountDataRetention" in silent["fix"]
+
+
+def test_with_a_container_the_model_calls_go_there():
+    with running() as function, running(tables=function.services.tables, host=CONTAINER) as container:
+        report = doctor(function.url, "--container", f"{container.url}/")
+        assert (report["container"]["status"], report["memory"]["status"], function.metrics) == ("ok", "ok", [])
+        assert "is not the container" in failures(function.url, "--container", function.url)["container"]
 
 
 def test_metrics_without_credentials(gateway):

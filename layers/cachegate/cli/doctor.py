@@ -1,13 +1,12 @@
 """`cachegate doctor`."""
 
-import os
 from dataclasses import asdict
 
 import click
 
+from cachegate.cli import doctor_gpt
 from cachegate.cli.client import Client
 from cachegate.cli.doctor_checks import MAX_CALLS, DeploymentChecks, max_usage
-from cachegate.cli.doctor_client import DoctorClient
 from cachegate.cli.doctor_results import CheckResult
 from cachegate.cli.output import dollars, inert, json_option, print_json
 from cachegate.planning.catalogue import Catalogue
@@ -25,8 +24,9 @@ _INDENT = " " * 22
     metavar="ID",
     default="global.anthropic.claude-haiku-5-5",
     show_default=True,
-    help="A model that takes cache points, and that the deployment allows.",
+    help="A model that takes cache points, or a GPT model, that the deployment allows.",
 )
+@click.option("--container", metavar="URL", help="Send the model calls to the container at this address, and check it.")
 @click.option("--env", metavar="NAME", help="Also look for this environment's metrics, with your AWS credentials.")
 @click.option(
     "--wait",
@@ -38,30 +38,34 @@ _INDENT = " " * 22
 )
 @click.option("--dry-run", is_flag=True, help="Only say what it would spend.")
 @json_option
-def command(model_id: str, env: str | None, wait: int, dry_run: bool, as_json: bool) -> None:
+def command(model_id: str, container: str | None, env: str | None, wait: int, dry_run: bool, as_json: bool) -> None:
     """Check a deployment, or a local server, end to end.
 
     Set CACHEGATE_URL and CACHEGATE_KEY first. It makes a few small model calls, and exits with 1 if a check fails.
     """
     model = Catalogue.load().any_model(model_id)
-    if model.spec.caching in ("none", "implicit"):
-        raise click.BadParameter("it takes no cache points. Choose a Claude or Nova model.", param_hint="--model")
-    limit = max_usage(model)
+    is_gpt = model.spec.own_responses != "no"
+    if model.spec.caching in ("none", "implicit") and not is_gpt:
+        raise click.BadParameter("it takes no cache points. Choose a Claude, Nova or GPT model.", param_hint="--model")
+    if is_gpt and (container or env):
+        raise click.UsageError("--container and --env need a model that takes cache points, such as the default.")
+    limit = doctor_gpt.MAX_USAGE if is_gpt else max_usage(model)
     price = _cost(model, [(limit, None)])
     bound = "at a price that is not known here" if price is None else f"for at most {dollars(price)}"
-    calls = f"Up to {MAX_CALLS} calls to {inert(model.id)}, and one for each upstream if there are several"
+    calls = f"Up to {doctor_gpt.MAX_CALLS if is_gpt else MAX_CALLS} calls to {inert(model.id)}"
+    calls += "" if is_gpt else ", and one for each upstream if there are several"
     plan = f"{calls}: {limit.prompt + limit.output:,} tokens or fewer, {bound}."
     click.echo(plan, err=as_json)
 
     results, spent = [], []
     if not dry_run:
         admin = Client.from_environment()
-        runtime = DoctorClient(os.environ["CACHEGATE_URL"].strip(), os.environ["CACHEGATE_KEY"].strip(), model.id)
-        for result in DeploymentChecks(admin, runtime, model, env, wait).run():
+        checks = doctor_gpt.GptChecks(admin, model) if is_gpt else DeploymentChecks(admin, model, container, env, wait)
+        for result in checks.run():
             results.append(result)
             if not as_json:
                 _print(result)
-        spent = runtime.usages
+        spent = checks.usages
     if as_json:
         print_json({"checks": list(map(asdict, results)), "mostUsd": price, "spentUsd": _cost(model, spent)})
     elif spent:

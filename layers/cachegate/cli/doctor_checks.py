@@ -1,5 +1,6 @@
 """The checks of `doctor`, in the order in which they run."""
 
+import os
 import re
 import time
 import uuid
@@ -13,6 +14,7 @@ from botocore.exceptions import BotoCoreError, ClientError
 from cachegate.bedrock.upstreams import MAX_UPSTREAMS
 from cachegate.cli.client import Client, CommandError
 from cachegate.cli.doctor_client import LONG_REPLY_TOKENS, SHORT_REPLY_TOKENS, DoctorClient
+from cachegate.cli.doctor_container import check_container
 from cachegate.cli.doctor_reasoning import bound_reasoning
 from cachegate.cli.doctor_results import GATEWAY_LOG, CheckResult, Failed, Skipped, Warned, code_and_message, run_check
 from cachegate.dialects.openai.chat_request import ChatRequest
@@ -82,8 +84,12 @@ def _system_prompt(model: Model) -> str:
 
 
 class DeploymentChecks:
-    def __init__(self, admin: Client, runtime: DoctorClient, model: Model, environment: str | None, wait: int) -> None:
-        self._admin, self._runtime, self._environment, self._wait = admin, runtime, environment, wait
+    def __init__(self, admin: Client, model: Model, container: str | None, environment: str | None, wait: int) -> None:
+        """`container` is where to send the model calls, in place of CACHEGATE_URL."""
+        self._url, self._api_key = os.environ["CACHEGATE_URL"].strip(), os.environ["CACHEGATE_KEY"].strip()
+        self._runtime = DoctorClient((container or self._url).strip(), self._api_key, model.id)
+        self._admin, self._is_container, self._environment, self._wait = admin, bool(container), environment, wait
+        self.usages = self._runtime.usages
         self._model, self._prompt = model, _system_prompt(model)
         self._started = datetime.now(UTC)
         self._request_id = ""
@@ -101,6 +107,9 @@ class DeploymentChecks:
             ("reasoning", partial(bound_reasoning, self._runtime, self._model), "cache write"),
             ("metrics", self._metrics, "cache write"),
         ]
+        if self._is_container:
+            container = partial(check_container, self._admin, self._runtime.url, self._api_key, self._model.id)
+            checks.insert(1, ("container", container, "key"))
         passed: set[str | None] = {None}
         for name, check, needs in checks:
             if needs not in passed:
@@ -234,13 +243,15 @@ class DeploymentChecks:
     def _metrics(self) -> str:
         if not self._environment:
             raise Skipped("Give --env NAME, with AWS credentials, to look in CloudWatch.")
-        named = re.search(r"\.execute-api\.([a-z0-9-]+)\.", self._runtime.url)
+        named = re.search(r"\.execute-api\.([a-z0-9-]+)\.", self._url)
+        # Only the container sends this one, so Lambda's metrics cannot stand in for its.
+        metric = "CapacityUsedPercent" if self._is_container else "CacheWriteTokens"
         deadline = time.monotonic() + self._wait
         try:
             cloudwatch = boto3.Session().client("cloudwatch", named[1] if named else None)
             while not cloudwatch.get_metric_statistics(
                 Namespace=NAMESPACE,
-                MetricName="CacheWriteTokens",
+                MetricName=metric,
                 Dimensions=[{"Name": "Environment", "Value": self._environment}],
                 StartTime=self._started - timedelta(minutes=1),  # This machine's clock may be ahead.
                 EndTime=datetime.now(UTC) + timedelta(minutes=1),
@@ -257,4 +268,4 @@ class DeploymentChecks:
         except (BotoCoreError, ClientError) as error:
             fix = "Set AWS_DEFAULT_REGION, and use credentials that may call cloudwatch:GetMetricStatistics."
             raise Failed(f"CloudWatch could not be read: {error}", fix) from None
-        return "CacheWriteTokens has reached CloudWatch."
+        return f"{metric} has reached CloudWatch."
