@@ -127,11 +127,18 @@ class Functions(httpx.BaseTransport):
         if self._stage.target(request.method, path) == "gateway":
             request.url = request.url.copy_with(scheme="http", host="127.0.0.1", port=request.url.port or self._port)
             return self._http.handle_request(request)
-        self._await_moto()
         event = proxy_event(request.method, target, dict(request.headers), request.read().decode() or None)
-        print(json.dumps(event), file=self._admin.stdin, flush=True)
-        reply = json.loads(self._admin.stdout.readline())
+        reply = self._invoke_admin(json.dumps(event))
         return httpx.Response(reply["statusCode"], text=reply["body"])
+
+    def run_schedule(self):
+        (target,) = self._stage.one("Events::Rule")["Targets"]
+        self._invoke_admin(target["Input"])
+
+    def _invoke_admin(self, event):
+        self._await_moto()
+        print(event, file=self._admin.stdin, flush=True)
+        return json.loads(self._admin.stdout.readline())
 
     def _serve_moto(self):
         moto = DomainDispatcherApplication(create_backend_app)

@@ -10,6 +10,7 @@ from cachegate.local.emulator import Fault
 from tests.support.bodies import POINT, assistant, request, text, tool, user
 
 SONNET, HAIKU, NOVA = "eu.anthropic.claude-sonnet-4-6", "global.anthropic.claude-haiku-5-5", "amazon.nova-lite-v1:0"
+GPT = "global.openai.gpt-5.6-luna"
 _OWN = "arn:aws:bedrock:eu-west-1:111122223333"
 LISTED_PROFILE = f"{_OWN}:application-inference-profile/a1b2c3d4e5f6"
 UNLISTED_PROFILE = f"{_OWN}:application-inference-profile/f6e5d4c3b2a1"
@@ -45,12 +46,13 @@ class Walk:
         for label in ("first", "second"):
             self("POST", "/v1/prompts/pilot/versions", {"system": [text(2000, label)], "toolSet": "port@1"})
         self("PUT", "/v1/prompts/pilot/labels/prod", {"version": 2})
+        self("PUT", "/v1/prompts/pilot/labels/trial", {"version": 1, "canary": {"version": 2, "percent": 5}})
+        self("GET", "/v1/prompts/pilot/comparison?label=trial")
+        self("DELETE", "/v1/prompts/pilot/labels/trial")
         self("POST", "/v1/prompts/pilot/versions/1/retire")
         for collection, name in (("prompts", "pilot"), ("tool-sets", "port")):
-            for rest in ("", f"/{name}", f"/{name}/versions/1"):
+            for rest in ("", f"/{name}", f"/{name}/versions/1", f"/{name}/versions/1/text"):
                 self("GET", f"/v1/{collection}{rest}")
-        self("PUT", "/v1/prompts/pilot/labels/trial", {"version": 2})
-        self("DELETE", "/v1/prompts/pilot/labels/trial")
         self("DELETE", "/v1/prompts/pilot/versions/1")
         self("POST", "/v1/tool-sets/port/versions", {"tools": [tool("winds")]})
         self("DELETE", "/v1/tool-sets/port/versions/2")
@@ -91,6 +93,8 @@ class Walk:
         self("POST", "/openai/v1/chat/completions", named | {"stream": True})
         for prefix in ("", "/openai"):
             self("POST", f"{prefix}/v1/responses", {"model": named["model"], "input": "Hello"})
+            self("POST", f"{prefix}/v1/responses", {"model": GPT, "input": "Hello", "stream": bool(prefix)})
+            self("POST", f"{prefix}/v1/embeddings", {"model": "amazon.titan-embed-text-v2:0", "input": "Hello"})
         for prefix in ("", "/anthropic", "/openai"):
             assert named["model"] in [model["id"] for model in self("GET", f"{prefix}/v1/models").json()["data"]]
             self("GET", f"{prefix}/v1/models/{SONNET}")
@@ -107,7 +111,9 @@ class Walk:
     def _look_back(self, request_id):
         for path in (f"requests/{request_id}", "requests", "conversations/crossing", "usage", "usage?by=team"):
             self("GET", f"/v1/{path}")
-        for path in ("caller", "budget", "holdout"):
+        for path in ("caller", "budget", "budgets", "holdout", "usage?by=model,cause&limit=1"):
             self("GET", f"/v1/{path}")
+        self("POST", f"/v1/requests/{request_id}/scores", {"name": "stars", "value": 1})
+        self._functions.run_schedule()
         for path in ("/console", "/console/pages/overview.js"):  # The layer must hold the console's files.
             self("GET", path)

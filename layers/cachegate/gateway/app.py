@@ -40,7 +40,8 @@ Scope = Message = dict[str, Any]
 Receive = Callable[[], Awaitable[Message]]
 Send = Callable[[Message], Awaitable[None]]
 
-HEARTBEAT_SECONDS = 10.0
+HEARTBEAT_SECONDS = 5.0
+"""A stream is never silent for more than twice this."""
 _UPLOAD_SECONDS = 300
 _SMALL_BODY_BYTES = 64 * 1024
 """uvicorn buffers this much in any case, so it is read before the call has a thread."""
@@ -96,6 +97,8 @@ class _Call:
         self._queue: asyncio.Queue[Any] = asyncio.Queue()
         """The response, and for a stream its events and then None."""
         self._team, self._weight = "", 0
+        self._length: int | None = None
+        self._is_quiet = False
 
     async def serve(self, http: HttpRequest) -> None:
         gateway, length = self._gateway, http.headers.get("content-length", "")
@@ -156,18 +159,22 @@ class _Call:
 
     async def _stream(self, response: HttpResponse) -> None:
         await self._send(_start(response.status, response.headers))
-        queue, more = self._queue, True
-        while more:
-            events = []
-            if queue.empty():
-                try:
-                    async with asyncio.timeout(HEARTBEAT_SECONDS):
-                        events.append(await queue.get())
-                except TimeoutError:
-                    events.append(response.heartbeat)
-            events += [queue.get_nowait() for _ in range(queue.qsize())]  # All that have come go in one write.
-            more = events[-1] is not None
-            await self._send({"type": "http.response.body", "body": b"".join(filter(None, events)), "more_body": more})
+        queue, more, heartbeats = self._queue, True, self._loop.create_task(self._fill_pauses(response.heartbeat))
+        try:
+            while more:
+                events = [await queue.get()]
+                events += [queue.get_nowait() for _ in range(queue.qsize())]  # All that have come go in one write.
+                self._is_quiet, more, body = False, None not in events, b"".join(filter(None, events))
+                await self._send({"type": "http.response.body", "body": body, "more_body": more})
+        finally:
+            heartbeats.cancel()
+
+    async def _fill_pauses(self, heartbeat: bytes) -> None:
+        while True:
+            self._is_quiet = True
+            await asyncio.sleep(HEARTBEAT_SECONDS)
+            if self._is_quiet:
+                self._queue.put_nowait(heartbeat)
 
     async def _send_whole(self, http: HttpRequest, response: HttpResponse) -> None:
         # Closing a connection that has unread data resets it, and the client would never read the refusal.

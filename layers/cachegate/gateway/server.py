@@ -29,7 +29,8 @@ class GatewayServer(uvicorn.Server):
     def __init__(self, gateway: Gateway, app: Callable[..., Any] | None = None, **settings: Any) -> None:
         """`app` is an application that has the gateway inside it. `settings` are uvicorn's."""
         defaults: dict[str, Any] = {
-            "loop": "asyncio",
+            # "auto" is uvloop wherever it exists. Lambda bills for the wait, not the CPU, and is spared its import.
+            "loop": "asyncio" if gateway.services.host.name == "lambda" else "auto",
             "http": "httptools",
             "ws": "none",
             "lifespan": "off",
