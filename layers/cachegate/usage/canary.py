@@ -50,11 +50,16 @@ class Measure(NamedTuple):
     confidence: float = 0.99
 
 
+def _milliseconds_and_calls(added: Counter[str]) -> tuple[float, int]:
+    microseconds, calls = counters.first_byte_us_and_calls(added)
+    return microseconds / 1000, calls
+
+
 _MEASURES = [
     Measure("cost", "Cost a call", "usd", lambda n: (n["cost_nano"] / counters.NANO, n["priced"]), tolerance=0.1),
     Measure("hitRate", "Hit rate", "share", lambda n: (n["read"], counters.prompt_tokens(n)), True, tolerance=0.1),
     Measure("errors", "Errors", "share", lambda n: (n["errors"], n["requests"])),
-    Measure("firstByteMs", "First byte", "ms", counters.first_byte_ms_and_calls, tolerance=0.1),
+    Measure("firstByteMs", "First byte", "ms", _milliseconds_and_calls, tolerance=0.1),
 ]
 
 

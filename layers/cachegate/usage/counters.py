@@ -62,7 +62,7 @@ def totals(sums: Counter[str]) -> Totals:
         """Unknown if some of the writes were stored by the first release, which did not count them by TTL."""
         return tokens(f"write_{ttl}") if sums["write_5m"] + sums["write_1h"] == sums["write"] else None
 
-    milliseconds, timed = first_byte_ms_and_calls(sums)
+    microseconds, timed = first_byte_us_and_calls(sums)
     # Calls that read what was written before the period, or by another row's calls, can bring the sum below zero.
     wasted = estimate("wasted_nano", "waste_known")
     return {
@@ -91,7 +91,7 @@ def totals(sums: Counter[str]) -> Totals:
         "usageRequests": sums["metered"],
         "costRequests": sums["priced"],
         "timedRequests": timed,
-        "firstByteMs": _ratio(milliseconds, timed),
+        "firstByteMs": _ratio(microseconds, 1000 * timed),
         "chargedUsd": (sums["cost_nano"] + sums["unpriced_nano"]) / NANO,
         "cacheWrite5mInputTokens": writes("5m"),
         "cacheWrite1hInputTokens": writes("1h"),
@@ -107,10 +107,10 @@ def prompt_tokens(sums: Mapping[str, int]) -> int:
     return sums["read"] + sums["write"] + sums["input"]
 
 
-def first_byte_ms_and_calls(sums: Counter[str]) -> tuple[float, int]:
+def first_byte_us_and_calls(sums: Counter[str]) -> tuple[int, int]:
     """The total wait of the calls that succeeded, and their number."""
     microseconds, calls = (sum(sums[f"{name}_{unit}"] for name in (*OUTCOMES, _NO_OUTCOME)) for unit in ("us", "timed"))
-    return microseconds / 1000, calls
+    return microseconds, calls
 
 
 def _rejected(record: Record) -> bool:
@@ -119,5 +119,5 @@ def _rejected(record: Record) -> bool:
     return 400 <= record.status < 500 and record.status not in _MAYBE_BILLED and not began
 
 
-def _ratio(part: float, whole: int) -> float | None:
+def _ratio(part: int, whole: int) -> float | None:
     return part / whole if whole else None
