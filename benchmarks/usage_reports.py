@@ -90,7 +90,7 @@ def days() -> None:
     """The CPU of `usage --by workload,day --csv` on 200 workloads, with its server's, for 10 days and for 100."""
     with instances("sqlite", 1) as ([url], [services]):
         for day in range(100):
-            fields = CALL | {"team": "shop", "time": time.time() - day * items.DAY_SECONDS}
+            fields = {**CALL, "team": "shop", "time": time.time() - day * items.DAY_SECONDS}
             writes = (items.writes(Record(id=f"{day}-{n}", workload=f"w{n}", **fields)) for n in range(200))
             services.tables.activity.write([write for call in writes for write in call])
         usage(url, "--by team")

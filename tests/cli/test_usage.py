@@ -83,9 +83,18 @@ def test_a_miss_is_explained_and_its_cause_is_ranked_first(run, gateway):
     assert run.rows("usage --by cause")[3].startswith(f"system-changed 1 {record['lostTokens']:,} $0.0")
 
 
+def test_a_workload_that_cost_more_than_as_sent_is_named_with_its_cure(run, gateway):
+    call(gateway, {"system": [{"text": POLICIES}], "messages": [turn("Hello")]}, workload="once")
+    assert "`--by workload` says which" in run("usage")
+    assert re.search(
+        r"once has cost about \$0\.00\d+ more .*\(unread-writes\).* cachegate-cache to manual",
+        run("usage --by workload"),
+    )
+
+
 def test_a_failed_call_is_explained_as_failed(run, gateway):
     call(gateway, {"messages": [turn("")]})
-    assert "The call failed with ValidationException (400)." in run("explain --last")
+    assert "The call failed with ValidationException (400).\x1b[0m\nBedrock refused" in run("explain --last")
 
 
 def test_a_callers_text_is_not_a_formula_in_a_spreadsheet(run, gateway):

@@ -191,7 +191,8 @@ def print_totals(by: str, rows: Sequence[Json]) -> None:
         click.echo("'Vs as sent' is an estimate of the saving against the callers' own cache points.")
         click.echo("Wasted is an estimate of the premium paid for writes that have not been read.")
     _print_omissions(rows)
-    _print_overspending(rows)
+    if "cause" not in names:
+        _print_overspending(rows)
 
 
 def _title(grouping: str) -> str:
