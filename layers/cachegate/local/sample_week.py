@@ -30,7 +30,7 @@ _SONNET = "/model/global.anthropic.claude-sonnet-4-6/converse"
 _OPUS = "/model/global.anthropic.claude-opus-4-8/converse"
 _PROMPT = "/v1/prompts/passenger-help"
 _TEAMS = [
-    directory.Team("bookings", directory.Limits(monthly_budget_usd=40), holdout=15, tags=("customer",)),
+    directory.Team("bookings", directory.Limits(monthly_budget_usd=40, concurrency=50), holdout=15, tags=("customer",)),
     directory.Team("harbour"),
 ]
 _CUSTOMERS = {"Island Tours": 6, "Coastal Coaches": 3, "Gannet Freight": 2, "Eider Cycling Club": 1}
@@ -63,6 +63,7 @@ class SampleApplication(NamedTuple):
     sessions_a_day: int
     session: Callable[[random.Random, int], Iterator[SampleRequest]]
     """Takes the number of the day, from 0."""
+    budget: float | None = None
 
 
 @dataclass
@@ -115,7 +116,9 @@ def _week(registry: Table, start: float) -> Iterator[tuple[float, str, SampleReq
     yield from ((start + request.seconds, key, request) for request in _releases())
     rng = random.Random(0)
     for application in _APPLICATIONS:
-        _, key = keys.create_key(registry, application.team, start, note=application.key_note)
+        _, key = keys.create_key(
+            registry, application.team, start, note=application.key_note, budget=application.budget
+        )
         for day in range(_DAYS):
             for _ in range(round(application.sessions_a_day * rng.uniform(0.8, 1.2))):
                 began = start + day * _DAY + rng.triangular(7, 19, 10) * _HOUR
@@ -180,7 +183,7 @@ def _berth_planner(rng: random.Random, day: int) -> Iterator[SampleRequest]:
 
 _APPLICATIONS = [
     SampleApplication("bookings", "Website chat", 36, _passenger_chat),
-    SampleApplication("bookings", "Fleet review", 4, _fleet_agent),
+    SampleApplication("bookings", "Fleet review", 4, _fleet_agent, budget=25),
     SampleApplication("bookings", "Claims desk", 3, _claims),
     SampleApplication("harbour", "Berth planner", 3, _berth_planner),
 ]

@@ -5,7 +5,7 @@ import re
 import pytest
 
 from cachegate.planning.prices import Usage
-from cachegate.teams import directory
+from cachegate.teams import directory, keys
 from tests.admin.console.browser import Shown
 from tests.support.bodies import POINT, request, text, user
 from tests.support.gateway import SONNET, Client
@@ -133,6 +133,19 @@ def test_a_budget_says_when_it_runs_out_at_the_top_and_in_the_list_of_teams(tab,
     tab.choose("Team", "roomy")
     assert Shown(31 * cost) == re.search(r"the month will end at about (\S+)\.", tab.text())[1]
     assert tab.texts(".notice") == []
+
+
+def test_a_teams_other_limits_are_shown_and_a_key_that_is_refused_is_at_the_top(tab, site):
+    reader, registry = site.new_key("shop", "read"), site.services.tables.registry
+    directory.update_team(registry, "shop", requests_per_minute=600, concurrency=20)
+    _, batch = keys.create_key(registry, "shop", site.clock(), note="Batch", budget=0.001)
+    unnamed, _ = keys.create_key(registry, "shop", site.clock(), budget=5)
+    cost = ask(Client(site.url, batch), text(500))["costUsd"]
+    tab.sign_in(site.url, reader)
+    assert tab.text(".notice").endswith("their calls are refused: Batch")
+    assert ("600 calls a minute" in tab.text(), "20 calls under way" in tab.text()) == (True, True)
+    rows = {row["Key with its own budget"]: (row["Charged"], row["Left"]) for row in tab.rows("Budget and limits")}
+    assert rows == {"Batch": (Shown(cost), "$0.00"), unnamed.id: ("$0.00", "$5.00")}
 
 
 def test_a_holdout_is_neither_under_the_target_nor_blamed_on_caching(tab, stage):

@@ -46,7 +46,7 @@ function groupOf(by) {
 /** `loadingBudgets` is the promise of `loadBudgets`, by which teams are marked. */
 export function breakdownSections(chosen, filters, caller, loadingBudgets) {
   const offered = Object.keys(GROUPS).filter((group) => !filters[group]);
-  const by = offered.includes(chosen) || chosen?.startsWith(TAG) ? chosen : offered[0];
+  const by = offered.includes(chosen) || (chosen?.startsWith(TAG) && !filters.tag) ? chosen : offered[0];
   const { title, name = (row) => row.key, filter, hasOverview, remarks } = groupOf(by);
   const selecting = (row) => filter(row) && { ...filters, team: row.team ?? filters.team ?? ALL_TEAMS, ...filter(row) };
   const first = column(title, (row) => {
@@ -77,7 +77,7 @@ export function breakdownSections(chosen, filters, caller, loadingBudgets) {
   }
   async function groupings() {
     const { tagNames = [] } = await report.catch(() => ({}));
-    const all = [...offered, ...tagNames.map((tag) => TAG + tag)];
+    const all = [...offered, ...(filters.tag ? [] : tagNames.map((tag) => TAG + tag))];
     return choices(
       "Group",
       all.map((group) => [groupOf(group).title, { group }, group === by]),

@@ -3,7 +3,7 @@
 import { addressWith } from "../address.js";
 import { get, usage } from "../api.js";
 import { columnChart, dollarAxis } from "../chart.js";
-import { badge, deferred, h, link, note, notice, section } from "../dom.js";
+import { badge, column, deferred, figures, h, link, note, notice, section, table } from "../dom.js";
 import * as format from "../format.js";
 import { DAY_MS, addDays, days, thisMonth, today } from "../period.js";
 
@@ -24,6 +24,7 @@ export async function loadBudgets(team, caller) {
 
 /** At the rate of the recent days, counted from the first that had a charge, so that a new service is not diluted. */
 function forecast({ month, budgetUsd, spentUsd }, charges, now) {
+  if (budgetUsd === null) return {};
   if (spentUsd >= budgetUsd) return { isUsedUp: true };
   if (charges.length === 0) return {};
   const elapsed = Math.max(DAY_MS, now - Date.parse(charges[0].day));
@@ -43,35 +44,59 @@ export function budgetBadge({ isUsedUp, runsOut } = {}) {
   return runsOut && badge(`budget runs out ${format.day(runsOut)}`, "fair");
 }
 
-export function budgetNotices(budgets) {
-  return budgets
-    .filter(({ isUsedUp, runsOut }) => isUsedUp || runsOut)
-    .map((budget) =>
-      notice(
-        budget.isUsedUp ? "poor" : "fair",
-        link(addressWith({ team: budget.team, workload: null, tag: null }), budget.team),
-        ` has spent ${format.dollars(budget.spentUsd)} of its budget of ${format.dollars(budget.budgetUsd)}. `,
-        h("b", outlook(budget)),
-      ),
-    );
+export const budgetNotices = (budgets) => budgets.map((budget) => [teamNotice(budget), keysNotice(budget)]);
+
+function teamNotice(budget) {
+  return (
+    (budget.isUsedUp || budget.runsOut) &&
+    notice(
+      budget.isUsedUp ? "poor" : "fair",
+      link(addressWith({ team: budget.team, workload: null, tag: null }), budget.team),
+      ` has spent ${format.dollars(budget.spentUsd)} of its budget of ${format.dollars(budget.budgetUsd)}. `,
+      h("b", outlook(budget)),
+    )
+  );
 }
+
+function keysNotice({ team, keys }) {
+  const names = keys.filter((key) => key.spentUsd >= key.budgetUsd).map(keyName);
+  const refused = `These keys of ${team} have used up their own budgets, so their calls are refused: `;
+  return names.length > 0 && notice("poor", refused, h("b", names.join(", ")));
+}
+
+const keyName = (key) => key.keyNote ?? key.keyId;
 
 /** `loading` is the promise of `loadBudgets` for one team. */
 export function budgetSection(loading, caller) {
   return section(
-    "Budget",
+    "Budget and limits",
     deferred(async () => {
       const [budget] = await loading;
       const { month, budgetUsd, spentUsd, isUsedUp } = budget;
       const charged = `${format.dollars(spentUsd)} has been charged in ${format.month(month)}`;
-      if (budgetUsd === null) return note(`${charged}. The team has no budget.`);
+      if (budgetUsd === null) return [note(`${charged}. The team has no budget.`), otherLimits(budget)];
       const left = !isUsedUp && `${format.dollars(budgetUsd - spentUsd)} is left. `;
       return [
         h("p", `${charged}, of a budget of ${format.dollars(budgetUsd)}. `, left, h("b", outlook(budget))),
         chart(budget, today(caller)),
+        otherLimits(budget),
       ];
     }),
   );
+}
+
+function otherLimits({ requestsPerMinute, concurrency, keys }) {
+  const columns = [
+    column("Key with its own budget", keyName),
+    figures("Budget", (key) => format.dollars(key.budgetUsd)),
+    figures("Charged", (key) => format.dollars(key.spentUsd)),
+    figures("Left", (key) => format.dollars(Math.max(0, key.budgetUsd - key.spentUsd))),
+  ];
+  return [
+    requestsPerMinute && h("p", `The team may make ${format.plural(requestsPerMinute, "call")} a minute.`),
+    concurrency && h("p", `The team may have ${format.plural(concurrency, "call")} under way at once.`),
+    keys.length > 0 && table(columns, keys),
+  ];
 }
 
 function monthDays(month) {
