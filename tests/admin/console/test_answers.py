@@ -21,15 +21,15 @@ def ask(client, question="Hello", system=(), model=SONNET, **options):
 def test_a_canary_is_compared_over_the_days_that_both_ran_with_digits_enough_to_differ(tab, site):
     """Questions are longer today, so against the whole week of prod the canary would look dearer."""
     shop = Client(site.url, site.new_key("shop", "invoke", "manage"))
-    shop.publish("support", system=[text(400, "long")])
+    shop.publish("support", system=[text(300, "long")])
     for day in range(5):
         for number in range(4):
             ask(shop, f"Question {day}.{number}", model=NOVA_MICRO, prompt="support")
         site.clock.advance(DAY)
-    shop.publish("support", label=None, system=[text(100, "short")])
+    shop.publish("support", label=None, system=[text(50, "short")])
     shop.http.put("/v1/prompts/support/labels/prod", json={"canary": {"version": 2, "percent": 50}})
     site.clock.advance(60)
-    calls = [ask(shop, text(700, f"{number:02}"), model=NOVA_MICRO, prompt="support") for number in range(12)]
+    calls = [ask(shop, text(500, f"{number:02}"), model=NOVA_MICRO, prompt="support") for number in range(12)]
     prod, canary = ([call["costUsd"] for call in calls if call["version"] == version] for version in (1, 2))
     prod, canary = sum(prod) / len(prod), sum(canary) / len(canary)
 

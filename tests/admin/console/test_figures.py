@@ -1,5 +1,6 @@
 """Each page, on the demo's week: what it shows is what the API answers."""
 
+import re
 from datetime import date, timedelta
 
 import pytest
@@ -185,9 +186,9 @@ def test_the_canary_is_cheaper_but_worse_as_the_command_says(tab, week):
             Shown(measure["current"]),
             Shown(measure["canary"]),
         ]
-    verdicts = {measure["name"]: rows[measure["title"]]["Verdict"] for measure in report["measures"]}
-    assert (verdicts["cost"], verdicts["score:helpful"]) == ("better", "worse")
-    assert tab.text(".summary").startswith("The canary is worse")
+        assert row["Verdict"] == measure["verdict"].replace("-", " ")
+    assert rows["Cost a call"]["Difference"].startswith("-")
+    assert re.match("The canary is worse: .*helpful", tab.text(".summary"))
     Terminal(week.url, week.key)("prompts compare passenger-help", exit_code=1)
 
 
