@@ -181,14 +181,14 @@ def test_the_canary_is_cheaper_but_worse_as_the_command_says(tab, week):
     tab.sign_in(week.url, week.key, "#/prompt?name=passenger-help")
     rows = {row["Measure"]: row for row in tab.rows("Canary of prod")}
     for measure in report["measures"]:
-        row = rows[measure["title"]]
+        row = rows[measure["title"].replace("helpful", "Score helpful")]
         assert [row["Version 2 (prod)"], row["Version 3 (canary)"]] == [
             Shown(measure["current"]),
             Shown(measure["canary"]),
         ]
         assert row["Verdict"] == measure["verdict"].replace("-", " ")
     assert rows["Cost a call"]["Difference"].startswith("-")
-    assert re.match("The canary is worse: .*helpful", tab.text(".summary"))
+    assert re.match("The canary is worse on .*Score helpful", tab.text(".summary"))
     Terminal(week.url, week.key)("prompts compare passenger-help", exit_code=1)
 
 

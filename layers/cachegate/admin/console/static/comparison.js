@@ -23,12 +23,12 @@ export function comparisonSection(path, label) {
 }
 
 function finding({ verdict, measures, days, current, canary, label }) {
-  const worse = measures.filter((measure) => measure.verdict === "worse").map((measure) => measure.title);
+  const worse = measures.filter((measure) => measure.verdict === "worse").map(titleOf);
   const side = ({ version, requests }) => `${plural(requests, "call")} of version ${version}`;
   const span = [...new Set([days[0], days.at(-1)])].map(day).join(" to ");
   return summary(
     { worse: "poor", "no-worse": "good" }[verdict],
-    `${VERDICTS[verdict].headline}${worse.length > 0 ? `: ${worse.join(", ").toLowerCase()}` : ""}.`,
+    `${VERDICTS[verdict].headline}${worse.length > 0 ? ` on ${worse.map((title) => `“${title}”`).join(" and ")}` : ""}.`,
     days.length === 0
       ? `The canary and ${label} have not yet run on the same day.`
       : `This compares ${side(canary)} with ${side(current)}, on the ${plural(days.length, "day")} that both ran (${span}).`,
@@ -38,24 +38,28 @@ function finding({ verdict, measures, days, current, canary, label }) {
 function columns({ label, current, canary }) {
   const value = (side) => (measure) => (measure[side] === null ? NONE : UNITS[measure.unit](measure[side]));
   return [
-    column("Measure", (measure) => measure.title),
+    column("Measure", titleOf),
     figures(`Version ${current.version} (${label})`, value("current")),
     figures(`Version ${canary.version} (canary)`, value("canary")),
     figures("Difference", difference),
+    column("Interval", interval),
     column("Verdict", ({ verdict }) => badge(VERDICTS[verdict].text, VERDICTS[verdict].tone)),
   ];
 }
 
-function difference({ unit, current, canary, difference, confidence }) {
+const titleOf = ({ unit, title }) => (unit === "score" ? `Score ${title}` : title);
+const signed = (format, amount) => `${amount > 0 ? "+" : ""}${format(amount)}`;
+const change = (unit, amount) => signed(UNITS[unit], amount).replace("%", " points");
+
+function difference({ unit, current, canary }) {
   if (current === null || canary === null) return NONE;
-  const signed = (format, amount) => `${amount > 0 ? "+" : ""}${format(amount)}`;
-  const inUnit = (amount) => signed(UNITS[unit], amount).replace("%", " points");
-  return [
-    ["usd", "ms"].includes(unit) && current > 0 ? signed(percent, canary / current - 1) : inUnit(canary - current),
-    difference &&
-      h(
-        "small",
-        `${percent(confidence).replace(".0", "")} interval: ${inUnit(difference.low)} to ${inUnit(difference.high)}`,
-      ),
-  ];
+  const isRelative = ["usd", "ms"].includes(unit) && current > 0;
+  return isRelative ? signed(percent, canary / current - 1) : change(unit, canary - current);
+}
+
+function interval({ unit, difference, confidence }) {
+  const sure = percent(confidence).replace(".0", "");
+  return (
+    difference && h("small", `${change(unit, difference.low)} to ${change(unit, difference.high)}, ${sure} confident`)
+  );
 }
