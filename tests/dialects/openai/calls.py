@@ -4,6 +4,7 @@ import json
 import re
 from collections import defaultdict
 from functools import cache
+from typing import get_args
 
 import openai
 import pytest
@@ -11,7 +12,6 @@ from openai.lib.streaming.chat import ChatCompletionStreamState
 from openai.lib.streaming.responses import ResponseStreamState
 from openai.types.chat import ChatCompletion, ChatCompletionChunk
 from openai.types.responses import Response, ResponseStreamEvent
-from pydantic import TypeAdapter
 
 MODEL = "claude-sonnet-4-6"
 PATH, RESPONSES = "/v1/chat/completions", "/v1/responses"
@@ -84,12 +84,17 @@ def choice_of(response):
 
 @cache
 def _event_types():
-    return TypeAdapter(ResponseStreamEvent)
+    """By name, since building a validator for the whole union takes seconds."""
+    return {
+        get_args(kind.model_fields["type"].annotation)[0]: kind for kind in get_args(get_args(ResponseStreamEvent)[0])
+    }
 
 
 def response_events(response):
     """Each is valid in the SDK's types, named as its type, and numbered in order."""
-    parsed = [_event_types().validate_json(data, strict=True) for data in events(response)]
+    parsed = [
+        _event_types()[json.loads(data)["type"]].model_validate_json(data, strict=True) for data in events(response)
+    ]
     assert re.findall("^event: (.*)", response.text, re.MULTILINE) == [event.type for event in parsed]
     assert [event.sequence_number for event in parsed] == [*range(len(parsed))]
     return parsed

@@ -28,11 +28,19 @@ from tests.dialects.openai.calls import (
 from tests.dialects.openai.loops import chat_loop, responses_loop
 from tests.support import bodies
 from tests.support.gateway import running
+from tests.support.teams import Team
 
 NOVA, LLAMA, QWEN = "us.amazon.nova-pro-v1:0", "us.meta.llama4-maverick-17b-instruct-v1:0", "qwen.qwen3-vl-235b-a22b"
 GPT, OPUS, EXTRA = "us.openai.gpt-5.6-sol", "claude-opus-5-5", "additionalModelRequestFields"
 IMAGE = {"type": "image_url", "image_url": {"url": "data:image/png;base64,AAAA"}}
 PLACES = {"type": "object", "properties": {"at": {"$ref": "#/$defs/place"}}, "$defs": {"place": SCHEMA}}
+
+
+@pytest.fixture(scope="module")
+def team(shared_gateway):
+    """One for all of these, which look only at their own last call."""
+    with Team(shared_gateway) as team:
+        yield team
 
 
 def served(team, *messages, **fields):
@@ -288,7 +296,7 @@ def test_an_answer_is_not_cut_at_4096_tokens_when_no_limit_is_set(team):
     ],
 )
 def test_each_model_gets_its_nearest_effort(team, model, asked, sent, repair):
-    repairs, body = served(team, ASK, model=model, reasoning_effort=asked)
+    repairs, body = served(team, ASK, model=model, reasoning_effort=asked, metadata={"cachegate-cache": "off"})
 
     assert body.get("outputConfig", {}).get("effort", body.get(EXTRA)) == sent
     assert repairs == [repair] * bool(repair)
@@ -404,4 +412,5 @@ def test_a_request_s_mark_goes_to_the_turn_before_a_message_that_will_be_cleared
     body = request(ASK, passing, model=OPUS, max_tokens=50, system=team.system, cache_control={"type": "ephemeral"})
     response = team.http.post("/v1/messages", json=body).raise_for_status()
 
-    assert (response.headers["x-cachegate-points"].rpartition(",")[2], len(team.sent)) == ("messages.0.0=5m", 1)
+    assert response.headers["x-cachegate-points"].endswith("messages.0.0=5m")
+    assert "points-refused:all" not in repairs_of(response)

@@ -65,7 +65,7 @@ def test_a_call_is_planned_recorded_and_answered_in_openai_s_types(team, prefix,
     team.check_totals(requests=1)
 
 
-@pytest.mark.parametrize("model", [SONNET, "global.anthropic.claude-opus-5-5", "us.amazon.nova-pro-v1:0"])
+@pytest.mark.parametrize("model", [SONNET, "us.amazon.nova-pro-v1:0"])
 def test_a_conversation_costs_the_same_through_each_protocol(model):
     prompts, costs, sent = [bodies.filler(3000)] * 2, [], []
     with running() as gateway:

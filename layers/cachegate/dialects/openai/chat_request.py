@@ -57,7 +57,8 @@ class ChatRequest(RequestTranslator):
         for index, tool in enumerate(listed(self.request, "tools")):
             self._tool(tool, f"tools.{index}")
         for index, message in enumerate(listed(self.request, "messages")):
-            self._message(expect(message, dict, f"messages.{index}"), f"messages.{index}", with_reasoning)
+            path = f"messages.{index}"
+            self._message(expect(message, dict, path), path, with_reasoning)
 
     def _tool(self, tool: Any, path: str) -> None:
         if expect(tool, dict, path).get("type", "function") != "function":

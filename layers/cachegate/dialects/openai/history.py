@@ -6,8 +6,7 @@ while earlier turns translate to the same blocks, so no turn depends on anything
 """
 
 import re
-from collections import Counter, deque
-from contextlib import suppress
+from collections import deque
 from dataclasses import dataclass, field
 from hashlib import sha256
 from typing import Any
@@ -51,7 +50,7 @@ class History:
         """Waits for the text or call that it led to. Claude refuses a turn that ends in reasoning."""
         self._unanswered: dict[str, deque[str]] = {}
         """Converse's ids for the latest turn's calls, by the caller's."""
-        self._id_counts: Counter[str] = Counter()
+        self._id_counts: dict[str, int] = {}
         self._argument_values = 0
 
     def message(self, role: Any, blocks: list[Json], path: str) -> None:
@@ -85,13 +84,14 @@ class History:
 
     def call(self, call_id: str, name: str, arguments: Json, path: str) -> None:
         turn, use_id = self._model_turn(), call_id
-        self._id_counts[call_id] += 1
-        if self._id_counts[call_id] > 1 or not _TOOL_USE_ID.fullmatch(call_id):
-            use_id = f"call_{sha256(f'{call_id} {self._id_counts[call_id]}'.encode()).hexdigest()[:32]}"
+        self._id_counts[call_id] = count = self._id_counts.get(call_id, 0) + 1
+        if count > 1 or not _TOOL_USE_ID.fullmatch(call_id):
+            use_id = f"call_{sha256(f'{call_id} {count}'.encode()).hexdigest()[:32]}"
             self._repair("id-changed", path)
         self._unanswered.setdefault(call_id, deque()).append(use_id)
         self.called[name] = None
-        self._add(turn.rest or turn.first, self._take_reasoning(turn))
+        if self._reasoning:
+            self._add(turn.rest or turn.first, self._take_reasoning(turn))
         self._add(turn.rest, [{"toolUse": {"toolUseId": use_id, "name": name, "input": arguments}}])
 
     def arguments(self, text: Any, path: str) -> Json:
@@ -101,9 +101,10 @@ class History:
         self._argument_values += sum(map(text.count, ",[{"))
         if self._argument_values > MAX_VALUES:
             raise TooLarge(f"{path}: the tool calls' arguments hold more than {MAX_VALUES:,} values.")
-        given = None
-        with suppress(Invalid):
+        try:
             given = loads(text)
+        except Invalid:
+            given = None
         fitted: Json = given if isinstance(given, dict) else {"invalid_arguments": text}
         if _BLANK_KEY.search(text):
             fitted = _without_blank_keys(fitted)
@@ -118,14 +119,18 @@ class History:
             return self._add(turn.rest, [_result_label(call_id), *_not_blank(blocks)])
         if turn.rest:
             self._repair("text-moved", path)
-        use_id, allowed = use_ids.popleft(), {"text", *self._spec.in_results}
-        content = [block for block in blocks if block.keys() <= allowed]
-        moved = [block for block in blocks if not block.keys() <= allowed and "cachePoint" not in block]
+        use_id = use_ids.popleft()
+        content: list[Json] = []
+        points: list[Json] = []  # Converse takes none inside a result.
+        moved: list[Json] = []
+        for block in blocks:
+            [kind] = block
+            fits = kind == "text" or kind in self._spec.in_results
+            (content if fits else points if kind == "cachePoint" else moved).append(block)
         if not self._spec.empty_results and not _not_blank(content):
             content = [{"text": "(attached below)" if moved else _EMPTY}]
             self._repair("text-added", path)
-        # Converse takes no cache point inside a result.
-        self._add(turn.first, [_result(use_id, content), *(block for block in blocks if "cachePoint" in block)])
+        self._add(turn.first, [_result(use_id, content), *points])
         if moved:
             self._repair("media-moved", path)
             self._add(turn.rest, [_result_label(use_id), *moved])

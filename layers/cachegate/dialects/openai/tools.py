@@ -43,7 +43,8 @@ class Tools:
 
     def name(self, name: str, namespace: str | None = None) -> str:
         """Converse's name for a tool. It depends on no other tool, so it is the same in every turn."""
-        full = f"{namespace}__{name}" if namespace else name
+        if (full := f"{namespace}__{name}" if namespace else name) in self.declared:
+            return full
         fitted = _NOT_IN_NAME[self._spec.tool_name_hyphens].sub("_", full)
         if fitted == full and 0 < len(full) <= _LONGEST_NAME:
             return full
