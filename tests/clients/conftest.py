@@ -10,8 +10,6 @@ import pytest
 
 from tests.support.gateway import KEY, serving
 
-# Read when DSPy is imported, which is before any fixture runs.
-os.environ |= dict.fromkeys(("LITELLM_LOCAL_MODEL_COST_MAP", "LITELLM_LOCAL_ANTHROPIC_BETA_HEADERS"), "True")
 QUIET_CODEX = """
 check_for_update_on_startup = false
 analytics.enabled = false
@@ -51,7 +49,7 @@ def dead_end():
 
 
 @pytest.fixture(autouse=True)
-def environment(server, dead_end, monkeypatch):
+def environment(server, dead_end, monkeypatch, tmp_path):
     """The client's shell. A test fails if its client tries any other host."""
     proxy, asked = dead_end
     printed = [line for line in server.output.read_text().splitlines() if line.startswith("export ")]
@@ -60,6 +58,8 @@ def environment(server, dead_end, monkeypatch):
     settings |= {"AWS_DEFAULT_REGION": "us-east-1", "AWS_EC2_METADATA_DISABLED": "true"}
     settings |= {"AWS_ENDPOINT_URL": proxy}  # For any AWS service but the one that the server's lines name.
     settings |= {"LANGSMITH_TRACING": "false", "OTEL_SDK_DISABLED": "true", "OPENAI_AGENTS_DISABLE_TRACING": "1"}
+    local_tables = ("MODEL_COST_MAP", "ANTHROPIC_BETA_HEADERS", "BLOG_POSTS", "POLICY_TEMPLATES")  # DSPy's LiteLLM.
+    settings |= {f"LITELLM_LOCAL_{name}": "True" for name in local_tables} | {"DSPY_CACHEDIR": str(tmp_path / "dspy")}
     for name, value in {"http_proxy": proxy, "https_proxy": proxy, "no_proxy": "127.0.0.1"}.items():
         settings |= {name: value, name.upper(): value}
     for name, value in settings.items():

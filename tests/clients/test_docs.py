@@ -75,5 +75,6 @@ def test_the_page_names_the_versions_that_are_tested():
         pinned |= json.loads(package.read_text())["devDependencies"]
     python = ("boto3", "anthropic", "strands-agents", "pydantic-ai-slim", "langchain-aws", "openai", "langchain-openai")
     npm = ("@anthropic-ai/claude-code", "@aws-sdk/client-bedrock-runtime", "openai", "ai", "@anthropic-ai/bedrock-sdk")
+    tested = [*map(version, (*python, "openai-agents", "dspy")), *map(pinned.get, (*npm, "@openai/codex"))]
 
-    assert re.findall(r"\) \| ([\d.]+) \|", PAGE) == [*map(version, python), *map(pinned.get, npm)]
+    assert sorted(re.findall(r"\| ([\d.]+) \|", PAGE)) == sorted(tested)

@@ -133,9 +133,8 @@ def test_vercel_s_default_is_refused_with_the_setting_that_cures_it(server, capf
     assert "providerOptions: {openai: {store: false}}" in capfd.readouterr().err
 
 
-def test_dspy_predicts_and_reads_its_instructions_from_the_cache(server, monkeypatch, tmp_path):
-    monkeypatch.setenv("DSPY_CACHEDIR", str(tmp_path))
-    import dspy  # It makes that folder when it is imported.
+def test_dspy_predicts_and_reads_its_instructions_from_the_cache(server):
+    import dspy  # Not before its folder has been set.
 
     name = uuid.uuid4().hex
     settings = {"api_base": f"{server.url}/v1", "api_key": server.key, "metadata": {"cachegate-conversation": name}}
