@@ -120,14 +120,14 @@ def publish_with_tool(api, text, tool):
 @pytest.mark.parametrize(
     ("steps", "held"), [([{"version": 3}, {"version": 1}], "rolled-back"), ([canary(3)], "canary")]
 )
-def test_a_changed_tool_set_does_not_put_held_text_live(api, steps, held):
+def test_a_changed_tool_set_does_not_put_rolled_back_text_live(api, steps, held):
     for step in steps:
         api(f"PUT {PROD}", step)
     moved = api(f"PUT {PROD}", {"version": publish_with_tool(api, "Three", "look"), "unattended": True}).json
     assert (moved.get("held"), moved["version"]) == (held, 1)
 
 
-def test_a_rollback_of_only_the_tools_does_not_hold_their_fix(api):
+def test_a_rollback_of_only_the_tools_does_not_stop_their_fix(api):
     for version in (publish_with_tool(api, "One", "broken"), 1):
         api(f"PUT {PROD}", {"version": version})
     moved = api(f"PUT {PROD}", {"version": publish_with_tool(api, "One", "fixed"), "unattended": True}).json
@@ -142,7 +142,7 @@ def test_a_pipeline_that_changes_nothing_leaves_the_canary_running(api):
 @pytest.mark.parametrize(
     "request_", ["POST /v1/prompts/support/versions/3/retire", "DELETE /v1/prompts/support/versions/3"]
 )
-def test_a_rollback_holds_for_the_content_under_a_new_number_and_for_that_label_alone(api, request_):
+def test_a_rollback_counts_for_the_content_under_a_new_number_and_for_that_label_alone(api, request_):
     for version in (3, 1):
         api(f"PUT {PROD}", {"version": version})
     api("PUT /v1/prompts/support/labels/dev", {"version": 1})

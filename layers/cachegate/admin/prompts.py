@@ -115,7 +115,7 @@ def purge_prompt_version(request: AdminRequest, name: Name, version: Number) -> 
     """Erase a version's text for good. Its number, history and usage stay.
 
     Answers 409 while a label or a canary is on it. Gateways stop serving it within 10 seconds, and the table's
-    backups hold it for up to 35 days.
+    backups keep it for up to 35 days.
     """
     return {"version": version, "keptFor": _repository(request).purge("prompt", name, version)}
 
@@ -159,9 +159,9 @@ def get_tool_set_text(request: AdminRequest, name: Name, version: Number) -> sch
 
 @routes.add("DELETE /v1/tool-sets/{name}/versions/{version}", "manage", statuses=(404, 409))
 def purge_tool_set_version(request: AdminRequest, name: Name, version: Number) -> schemas.PurgedVersion:
-    """Erase a version's tools for good, with the copies that retired prompts hold.
+    """Erase a version's tools for good, with the copies that retired prompts have.
 
-    Answers 409 while a prompt version that is not retired uses it. The table's backups hold it for up to 35 days.
+    Answers 409 while a prompt version that is not retired uses it. The table's backups keep it for up to 35 days.
     """
     return {"version": version, "keptFor": _repository(request).purge("tool-set", name, version)}
 

@@ -42,7 +42,7 @@ class Application:
     admin: Client
     model: str
     run: str
-    """Goes into every prompt, so that real Bedrock holds nothing from an earlier run."""
+    """Goes into every prompt, so that real Bedrock has nothing from an earlier run."""
 
     def ask(self, messages: list[Json], options: Json | None = None, **fields: Any) -> Json:
         """Adds the reply to `messages`, and returns the call's record."""

@@ -57,9 +57,9 @@ def _latest(client: Client, collection: versions.Collection) -> Iterator[Json]:
 def _named(client: Client, references: Sequence[str]) -> list[Json]:
     prompts = [versions.fetch(client, "prompts", reference) for reference in references]
     if len({prompt["name"] for prompt in prompts}) < len(prompts):
-        raise click.UsageError("A folder holds one version of each prompt.")
+        raise click.UsageError("A folder has one version of each prompt.")
     used = {prompt["toolSet"] for prompt in prompts}
     summaries = [each for each in client.pages("tool-sets") if f"{each['name']}@{each['latest']}" in used]
-    # A prompt that holds an earlier version of its tool set names it by number, and needs no file.
+    # A prompt that has an earlier version of its tool set names it by number, and needs no file.
     names = [each["name"] for each in summaries if each["latest"] not in each["purged"]]
     return [versions.fetch(client, "tool-sets", name) for name in names] + prompts

@@ -26,5 +26,5 @@ def push(path: Path, source: str | None, as_json: bool) -> None:
     """Publish only the tool sets in a folder, or one file."""
     tool_sets = [file for file in publishing.read(path) if isinstance(file, ToolSetFile)]
     if not tool_sets:
-        raise CommandError(f"{path} holds no tool set.")
+        raise CommandError(f"{path} has no tool set.")
     publishing.print_pushed(publishing.push(path, tool_sets, source), as_json)

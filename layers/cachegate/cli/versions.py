@@ -21,10 +21,10 @@ _NUMBER = re.compile("[0-9]{1,9}")
 _COLOURS = {"+": "green", "-": "red", "@": "cyan"}
 _PAST_TENSE = {"publish": "published", "retire": "retired", "purge": "purged"}
 _AFTER_A_PURGE = """\
-- Gateways stop serving it within 10 seconds. An instance that has read it holds it in memory until it is next asked
+- Gateways stop serving it within 10 seconds. An instance that has read it keeps it in memory until it is next asked
   for that prompt, or until it ends.
-- On AWS, the registry's point-in-time backups hold it for up to 35 days.
-- If it held a secret, change the secret. Look for it in later versions, and in your files before the next push."""
+- On AWS, the registry's point-in-time backups keep it for up to 35 days.
+- If it had a secret, change the secret. Look for it in later versions, and in your files before the next push."""
 
 
 def split(reference: str) -> tuple[str, str]:

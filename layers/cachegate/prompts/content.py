@@ -245,7 +245,7 @@ def _check_schemas(tools: list[Json]) -> None:
     # `jsontext` keeps a fraction as its text, and the validator needs a float.
     plain = json.loads(jsontext.dumps(tools), object_hook=count)
     if len(objects) > MAX_SCHEMA_OBJECTS:
-        raise TooLarge(f"The tool set holds {len(objects):,} JSON objects. The limit is {MAX_SCHEMA_OBJECTS:,}.")
+        raise TooLarge(f"The tool set has {len(objects):,} JSON objects. The limit is {MAX_SCHEMA_OBJECTS:,}.")
 
     for index, tool in enumerate(plain):
         if "toolSpec" not in tool:

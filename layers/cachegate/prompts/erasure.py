@@ -47,17 +47,17 @@ class Eraser:
         return items.retry(resource, attempt)
 
     def prompts_with(self, tool_set: str) -> list[StoredVersion]:
-        """The prompt versions that hold a copy of a tool set, which is given as NAME@NUMBER."""
+        """The prompt versions that have a copy of a tool set, which is given as NAME@NUMBER."""
         return [version for version in self._unpurged("prompt") if self._tool_set_of(version) == tool_set]
 
     def erase_copies(self, tool_set: str) -> list[StoredVersion]:
-        """Removes a tool set's copy from each retired prompt version. Returns the versions that still hold one."""
-        holders = self.prompts_with(tool_set)
-        for version in [each for each in holders if each.retired]:
-            holders.remove(version)
-            shared = any(other.item["digest"] == version.item["digest"] for other in holders)
+        """Removes a tool set's copy from each retired prompt version. Returns the versions that still have one."""
+        users = self.prompts_with(tool_set)
+        for version in [each for each in users if each.retired]:
+            users.remove(version)
+            shared = any(other.item["digest"] == version.item["digest"] for other in users)
             items.retry(version.resource, partial(self._erase_copy, version, shared))
-        return holders
+        return users
 
     def _erase_copy(self, version: StoredVersion, shared: bool) -> bool | None:
         manifest = items.read_manifest(self._registry, version.resource)

@@ -1,7 +1,7 @@
 """Writes published versions as the files that `files` reads, so that pushing them makes no new version.
 
 Each YAML file opens with a checksum of what was written. A later pull replaces only files that still match theirs,
-and leaves alone those that already hold the published content, however they are laid out.
+and leaves alone those that already have the published content, however they are laid out.
 """
 
 import hashlib

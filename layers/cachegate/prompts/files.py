@@ -68,7 +68,7 @@ def read_folder(folder: Path) -> list[Definition]:
         if (first := found.setdefault((file.kind, file.name), file)) is not file:
             raise Invalid(f"{first.path} and {file.path} have the same name.")
     if not found:
-        raise Invalid(f"{folder} holds no .yaml files.")
+        raise Invalid(f"{folder} has no .yaml files.")
     return list(found.values())
 
 

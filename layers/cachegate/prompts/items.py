@@ -1,6 +1,6 @@
 """How prompts and tool sets are stored in the registry table.
 
-    pk                    sk            holds
+    pk                    sk            has
     KINDs#TEAM            NAME          the manifest: the latest number, labels and canaries, what is retired or purged
     KIND#TEAM#NAME        version#N     where a version's content is, and who published it
     KIND#TEAM#NAME        event#N       one change

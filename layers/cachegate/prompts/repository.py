@@ -175,8 +175,8 @@ class PromptRepository:
                 raise Conflict(f"{reference} has the label {_listed(labels)}. Move or delete it first.")
             if labels := manifest.canaries_on(version):
                 raise Conflict(f"{reference} is the canary of {_listed(labels)}. Retire it first to end the canary.")
-            holders = eraser.prompts_with(reference) if kind == "tool-set" else []
-            if live := [str(each) for each in holders if not each.retired]:
+            users = eraser.prompts_with(reference) if kind == "tool-set" else []
+            if live := [str(each) for each in users if not each.retired]:
                 raise Conflict(f"{reference} is used by {_listed(live)}. Retire or purge each of them first.")
             changed = replace(manifest, retired=manifest.retired | {version}, purged=manifest.purged | {version})
             return self._commit(resource, changed, {"action": "purge", "version": version}) or None

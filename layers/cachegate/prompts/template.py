@@ -33,7 +33,7 @@ class Rendered(NamedTuple):
 
 @dataclass(frozen=True, slots=True)
 class _BlockTemplate:
-    """A block that holds variables."""
+    """A block that has variables."""
 
     block: Json
     pieces: Sequence[str]

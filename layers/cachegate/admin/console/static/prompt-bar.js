@@ -4,7 +4,7 @@ import { legend, share } from "./chart.js";
 import { h } from "./dom.js";
 import { UNKNOWN, count } from "./format.js";
 
-// In this order, because a cache holds prefixes: what is read comes first, and what is written follows it.
+// In this order, because a cache stores prefixes: what is read comes first, and what is written follows it.
 const PARTS = [
   ["read", "Read from the cache", "cacheReadInputTokens"],
   ["written", "Written to it", "cacheWriteInputTokens"],
