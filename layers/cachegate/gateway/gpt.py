@@ -122,7 +122,7 @@ class _ResponsesMeter(Meter):
                 )
                 cached = sum(count for count in (read, write) if isinstance(count, int))
                 self._set_usage(usage_of(prompt - cached, output, read, write, total=usage.get("total_tokens")))
-        self._set_tier(dig(reply, "service_tier"))
+        self._set_tier(tier if (tier := dig(reply, "service_tier")) != "auto" else None)
         for item in _objects(dig(reply, "output")):
             self._add_output(None, item.get("call_id"))
             for part in _objects(item.get("content")) if item.get("type") == "message" else ():
