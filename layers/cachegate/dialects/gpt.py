@@ -155,15 +155,18 @@ def _head_items(head: list[Json], blocks: list[Json]) -> list[Json]:
     """Gives each item its blocks back, by their length, since a text may be cut. Any others are a stored prompt's."""
     items, blocks = [], list(blocks)
     for item in reversed(head):
-        own: list[Json] = []
-        while blocks and _length(own) < _length(_blocks([item])):
-            own.insert(0, blocks.pop())
-        items.append(_with_content(item, own) if item.get("type", "message") == "message" else item)
+        start, left = len(blocks), sum(map(_length, _blocks([item])))
+        while start and left > 0:
+            start -= 1
+            left -= _length(blocks[start])
+        if own := blocks[start:]:
+            items.append(_with_content(item, own) if item.get("type", "message") == "message" else item)
+        del blocks[start:]
     return [*([_with_content({"role": "developer"}, blocks)] if blocks else []), *reversed(items)]
 
 
-def _length(blocks: list[Json]) -> int:
-    return sum(len(block.get("text", "")) or 1 for block in blocks)
+def _length(block: Json) -> int:
+    return len(block.get("text", "")) or 1
 
 
 def _items(message: Json) -> list[Json]:
