@@ -33,7 +33,7 @@ _ANTHROPIC, _OPENAI = ("/v1", "/anthropic/v1"), ("/v1", "/openai/v1")
 _EITHER = ("/v1", "/anthropic/v1", "/openai/v1")
 
 
-# `{model:path}` because an ARN holds a slash, which may or may not still be encoded when it gets here.
+# `{model:path}` because an ARN has a slash, which may or may not still be encoded when it gets here.
 ROUTES = [
     GatewayRoute("converse", "POST", "/model/{model:path}/converse"),
     GatewayRoute("converse-stream", "POST", "/model/{model:path}/converse-stream"),

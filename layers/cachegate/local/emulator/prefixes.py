@@ -52,7 +52,7 @@ def _settings(prompt: Prompt, target: Target, rules: Rules) -> dict[str, bytes]:
     messages = [
         reasoning,
         prompt.forces_tool,
-        any(block.holds("image") for block in prompt.blocks),
+        any(block.contains("image") for block in prompt.blocks),
         rules.guardrail_voids_messages and prompt.guardrail,
     ]
     return {

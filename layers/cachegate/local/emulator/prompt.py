@@ -1,4 +1,4 @@
-"""A request as the model sees it, whichever dialect it came in. Blocks are held in Converse's shapes."""
+"""A request as the model sees it, whichever dialect it came in. Blocks are in Converse's shapes."""
 
 from dataclasses import dataclass, field
 from hashlib import sha256
@@ -37,7 +37,7 @@ class Block:
         self.digest = sha256(dumps([self.section, self.role, self.kind, value, *filter(None, [self.effort])])).digest()
         self.tokens = count_tokens(self.kind, self.value)
 
-    def holds(self, kind: str) -> bool:
+    def contains(self, kind: str) -> bool:
         return self.kind == kind or (self.kind == "toolResult" and any(kind in part for part in self.value["content"]))
 
 
