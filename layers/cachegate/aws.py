@@ -1,8 +1,8 @@
 """Signed HTTP/1.1 to an AWS service, over connections that are kept between calls.
 
 Sending a request and reading its reply are separate steps, so that one thread can have several requests under way.
-urllib3 opens the connections, with any proxy, and httptools parses the replies. Through urllib3's own requests, a
-small exchange takes three times the CPU.
+urllib3 opens the connections, with any proxy, and httptools parses the replies. urllib3's own requests would each
+need a thread, and parse headers in Python.
 """
 
 import hmac
@@ -127,12 +127,7 @@ class AwsEndpoint:
         self, method: str, path: str, body: bytes, headers: Mapping[str, str], connect_seconds: float, seconds: float
     ) -> AwsReply:
         """Sends the request once, within `seconds` of connecting, and does not wait for the reply."""
-        target = (self._address.path or "") + path
-        fields = self._sign(method, target, body, headers) | _UNSIGNED_HEADERS | {"content-length": len(body)}
-        lines = [f"{method} {target} HTTP/1.1", *(f"{name}: {value}" for name, value in fields.items()), "", ""]
-        head = "\r\n".join(lines).encode("ascii")
-        if not head.count(b"\r") == head.count(b"\n") == len(lines) - 1:
-            raise ValueError("A header has a line break in it.")
+        head = self._signed_head(method, (self._address.path or "") + path, headers, body)
         idle = self._idle_connection()
         connection = idle or self._connect(connect_seconds)
         try:
@@ -187,35 +182,37 @@ class AwsEndpoint:
             raise ConnectFailed(f"No connection, or no TLS handshake, with {self._host}: {error}") from error
         return cast(socket.socket, opener.sock)
 
-    def _sign(self, method: str, path: str, body: bytes, headers: Mapping[str, str]) -> dict[str, str]:
-        """The headers, with Signature Version 4 for a request that has no query. The tests compare it with botocore's.
+    def _signed_head(self, method: str, path: str, headers: Mapping[str, str], body: bytes) -> bytes:
+        """With Signature Version 4, for a request that has no query. The tests compare it with botocore's.
 
-        botocore's signer costs a call on DynamoDB 0.8 ms more of CPU, a sixth of all that DynamoDB adds to it.
+        botocore's signer costs a call on DynamoDB 0.8 ms more of CPU.
         """
         keys, now = self._credentials.get_frozen_credentials(), time.strftime("%Y%m%dT%H%M%SZ", time.gmtime())
-        signed = {name.lower(): value for name, value in headers.items()}
-        signed |= {"host": self._host, "x-amz-date": now}
-        if keys.token:
-            signed["x-amz-security-token"] = keys.token
-        names = sorted(signed)
-        lines = "".join(f"{name}:{' '.join(signed[name].split())}\n" for name in names)
-        request = [method, _canonical(path), "", lines, ";".join(names), sha256(body).hexdigest()]
+        ours = {"host": self._host, "x-amz-date": now} | ({"x-amz-security-token": keys.token} if keys.token else {})
+        head, canonical, names = _unsigned_head(method, path, (*headers.items(), *ours.items()))
         scope = f"{now[:8]}/{self._region}/{self._service}/aws4_request"
-        text = ["AWS4-HMAC-SHA256", now, scope, sha256("\n".join(request).encode()).hexdigest()]
-        signature = _hmac(_signing_key(keys.secret_key, scope), "\n".join(text)).hex()
-        fields = f"Credential={keys.access_key}/{scope}, SignedHeaders={';'.join(names)}, Signature={signature}"
-        return signed | {"authorization": f"AWS4-HMAC-SHA256 {fields}"}
+        request_hash = sha256(canonical + sha256(body).hexdigest().encode()).hexdigest()
+        signature = _hmac(_signing_key(keys.secret_key, scope), f"AWS4-HMAC-SHA256\n{now}\n{scope}\n{request_hash}")
+        fields = f"Credential={keys.access_key}/{scope}, SignedHeaders={names}, Signature={signature.hex()}"
+        return head + f"authorization: AWS4-HMAC-SHA256 {fields}\r\ncontent-length: {len(body)}\r\n\r\n".encode()
+
+
+@lru_cache(32)
+def _unsigned_head(method: str, path: str, headers: tuple[tuple[str, str], ...]) -> tuple[bytes, bytes, str]:
+    """The start of the head and of the canonical request, and the signed names. A second's requests share them."""
+    signed = dict(sorted({name.lower(): value for name, value in headers}.items()))
+    lines = [f"{method} {path} HTTP/1.1", *(f"{name}: {value}" for name, value in (signed | _UNSIGNED_HEADERS).items())]
+    if any("\r" in line or "\n" in line for line in lines):
+        raise ValueError("A header has a line break in it.")
+    values, names = "".join(f"{name}:{' '.join(value.split())}\n" for name, value in signed.items()), ";".join(signed)
+    canonical = f"{method}\n{quote(normalize_url_path(path))}\n\n{values}\n{names}\n"
+    return "\r\n".join([*lines, ""]).encode("ascii"), canonical.encode(), names
 
 
 def _close_all(idle: deque[tuple[socket.socket, float]]) -> None:
     with suppress(IndexError):
         while True:
             idle.pop()[0].close()
-
-
-@lru_cache(256)
-def _canonical(path: str) -> str:
-    return quote(normalize_url_path(path))
 
 
 @lru_cache(8)

@@ -46,3 +46,12 @@ def test_a_file_that_is_not_a_table_is_named(tmp_path):
     (tmp_path / "registry.sqlite").write_text("not a database, " * 100)
     with pytest.raises(TableError, match=r"registry\.sqlite: file is not a database"):
         open_tables(tmp_path)
+
+
+@pytest.mark.parametrize("method", ["write", "transact"])
+def test_erased_text_is_in_no_file_while_the_table_is_open(tmp_path, method):
+    clock = FakeClock()
+    table = open_tables(tmp_path, clock).activity
+    table.write([Put(Key("a"), {"v": 1, "text": "periwinkle"})])
+    getattr(table, method)([Put(Key("a"), {"v": 1}, int(clock()))])
+    assert not [file for file in tmp_path.iterdir() if b"periwinkle" in file.read_bytes()]

@@ -7,6 +7,7 @@ import weakref
 from collections.abc import Callable, Collection, Sequence
 from contextlib import suppress
 from functools import partial
+from math import inf
 from pathlib import Path
 from typing import TypeVar
 
@@ -109,6 +110,7 @@ class SqliteTable:
             if _is_busy(error.__cause__) and not wait:
                 raise TableBusy(str(error)) from error
             raise TableError.before(str(error), valid) from error.__cause__  # The transaction was rolled back.
+        self._forget_erased(valid)
         if errors:
             raise errors[0]
         return failed
@@ -127,10 +129,14 @@ class SqliteTable:
         check_transaction(puts)
         if not self._transaction("IMMEDIATE", apply):
             return False
-        # Text that was purged would live on in the write-ahead log. Only the registry has transactions, and rarely.
-        with self._lock, suppress(sqlite3.OperationalError):
-            self._db.executescript(_EMPTY_THE_LOG)
+        self._forget_erased(puts)
         return True
+
+    def _forget_erased(self, writes: Sequence[Write]) -> None:
+        """Text is erased by an expired item with only a format, and would live on in the write-ahead log."""
+        if any(isinstance(put, Put) and len(put.item) == 1 and (put.expires or inf) <= self._clock() for put in writes):
+            with self._lock, suppress(sqlite3.OperationalError):
+                self._db.executescript(_EMPTY_THE_LOG)
 
     def _transaction(self, mode: str, work: Callable[[float], _T], seconds: float = BUSY_SECONDS) -> _T:
         """`work` is given the time."""

@@ -86,8 +86,8 @@ class BackgroundTable:
         except TableBusy:
             raise
         except Exception as error:
-            logs.failure("A write to the activity table failed", error)
             self._retries.put(error.unapplied if isinstance(error, TableError) else ())
+            logs.failure("A write to the activity table failed", error)
             if self._retries and self._catching_up.acquire(blocking=False):
                 threading.Thread(target=self._catch_up, daemon=True).start()
             raise
