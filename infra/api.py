@@ -10,7 +10,7 @@ from aws_cdk import aws_iam as iam
 from constructs import Construct
 
 from cachegate.hosts import USE_THE_CONTAINER
-from cachegate.routes import ADMIN_PREFIX, CONSOLE_PATH, GATEWAY_PREFIXES, HEALTH_PATH
+from cachegate.routes import ADMIN_PREFIX, CONSOLE_PATH, GATEWAY_PREFIXES
 from infra.common import acknowledge, log_group
 from infra.domain import Domain
 from infra.firewall import Firewall
@@ -19,13 +19,9 @@ from infra.settings import Settings
 
 _ADMIN_PATHS = [f"{ADMIN_PREFIX}/{{proxy+}}", CONSOLE_PATH, f"{CONSOLE_PATH}/{{proxy+}}"]
 # The gateway also takes every unknown path, and answers 404. API Gateway would say 403 and blame the key's signature.
-_GATEWAY_PATHS = [
-    HEALTH_PATH,
-    ADMIN_PREFIX,
-    "/",
-    *GATEWAY_PREFIXES,
-    *(f"{p}/{{proxy+}}" for p in ("", *GATEWAY_PREFIXES)),
-]
+# So only its prefixes under the admin function's need resources of their own, and /model for the access log's sake.
+_PREFIXES = ["/model", *(prefix for prefix in GATEWAY_PREFIXES if prefix.startswith(f"{ADMIN_PREFIX}/"))]
+_GATEWAY_PATHS = ["/", ADMIN_PREFIX, *_PREFIXES, *(f"{prefix}/{{proxy+}}" for prefix in ("", *_PREFIXES))]
 
 # No header, query or body: they can hold keys and prompts.
 _ACCESS_LOG = {
