@@ -8,7 +8,7 @@ from types import SimpleNamespace
 
 import pytest
 
-from cachegate.errors import Forbidden, OverBudget, RateLimited
+from cachegate.errors import Forbidden, OverBudget, RateLimited, Unavailable
 from cachegate.storage.table import Add, Key, TableError
 from cachegate.teams import quota, shared_limit
 from cachegate.teams.authenticator import Caller
@@ -242,18 +242,29 @@ def test_a_team_without_limits_makes_one_write_and_none_for_an_unknown_cost(inst
     assert table.calls == []
 
 
-@pytest.mark.parametrize("fault", ["down", "hanging"])
 @pytest.mark.parametrize("who", [caller(monthly_budget_usd=5), caller(requests_per_minute=5), caller(concurrency=5)])
-def test_without_the_table_an_instance_allows_what_was_left(fleet, table, clock, monkeypatch, fault, who):
+def test_without_the_table_an_instance_allows_what_was_left(fleet, table, who):
     one, other = fleet(2)
     before = [one.begin(who), other.begin(who)]
-    monkeypatch.setattr(shared_limit, "WAIT_SECONDS", 0.01)
     table.down = True
-    if fault == "hanging":
-        table.open.clear()
     table.calls.clear()
     assert len([*before, *filter(None, [other.begin(who) for _ in range(10)])]) == 5
-    assert waits(table) <= 1
+    assert waits(table) == 1
+
+
+def test_a_slow_table_delays_one_call_and_passes_no_limit(instance, table, monkeypatch, settle):
+    near, far = caller(concurrency=1), caller("large", concurrency=100)
+    with monkeypatch.context() as patch:
+        patch.setattr(shared_limit, "WAIT_SECONDS", 0.01)
+        table.open.clear()
+        for _ in range(3):
+            with pytest.raises(Unavailable, match="Try again"):
+                instance.begin(near)
+            assert instance.begin(far)
+    table.open.set()
+    settle()
+    assert len(table.calls) == 4  # For each team, the late add and its undoing.
+    assert len(burst([instance], near, 3)) == 1
 
 
 def test_a_team_whose_item_fails_leaves_the_others_limits_exact(fleet, table):
@@ -276,6 +287,18 @@ def test_calls_that_began_in_an_outage_count_once_it_is_over(fleet, table, clock
     assert not other.serve(who)
     end()
     assert other.serve(who)
+
+
+def test_a_limit_is_shared_again_a_second_after_the_table_is_back(fleet, table, clock, settle):
+    (one, other), who = fleet(2), caller(requests_per_minute=9)
+    table.down = True
+    other.begin(who)
+    table.down = False
+    assert len(burst([one], who, 9)) == 9
+    clock.advance(1)
+    other.begin(who)
+    settle()
+    assert not other.begin(who)
 
 
 @pytest.mark.parametrize("who", [caller(), caller(monthly_budget_usd=9)])

@@ -7,7 +7,8 @@ It may go if what was there before it is under the limit, and otherwise takes it
 Far from the limit, an instance also reserves a share, from which its next calls take with no request. Shares can only
 come out of the first half of what is unspent, so near the end every call asks the table.
 
-While the table does not answer, an instance goes by the item as it last saw it, with its own calls added.
+While the table fails, an instance goes by the item as it last saw it, with its own calls added. While it is only slow,
+as a burst can make it, a call that is near the limit is told to try again.
 """
 
 import math
@@ -15,11 +16,13 @@ import threading
 import time
 from collections import Counter
 from collections.abc import Callable, Iterable, Mapping
+from concurrent.futures import Future
 from dataclasses import dataclass
 from functools import partial
 from typing import NamedTuple
 
 from cachegate import background, logs
+from cachegate.errors import Unavailable
 from cachegate.storage.table import Add, Clock, Item, Key, Table
 from cachegate.teams.directory import FORMAT, read_all
 
@@ -28,7 +31,7 @@ WAIT_SECONDS = 3.0
 
 _SHARE_OF_SPARE = 32
 """One share is at most a 32nd of what is left for shares."""
-_PAUSE_FACTOR = 5
+_PROBE_SECONDS = 1
 _ITEM_SECONDS = 62 * 86400
 
 
@@ -54,29 +57,46 @@ class Reservation:
 
 
 class LimitTable:
-    """Waits only so long for the table. After a failure, it leaves the table alone for five times what that took."""
+    """Waits only so long for the table. Once that was in vain, calls do not wait until it answers in the background."""
 
     def __init__(self, table: Table, clock: Clock) -> None:
         self._table, self._clock = table, clock
-        self._paused_until = 0.0
+        self._late: Future[Item] | None = None
+        """The last request that a call gave up on."""
+        self._probe: Future[Item] | None = None
+        self._probed_at = -math.inf
+
+    @property
+    def is_slow(self) -> bool:
+        """It has not answered in time, but has not failed either."""
+        return self._late is not None and not self._late.done()
 
     def get(self, key: Key) -> Item | None:
-        return self._ask(lambda: read_all(self._table, [key])[0] or {})
+        return self._ask(key, partial(self._read, key))
 
-    def add(self, add: Add, remove: Iterable[str] = ()) -> Item | None:
-        return self._ask(partial(self._table.add, add, list(remove)))
+    def add(self, add: Add, remove: Iterable[str] = (), undo: Add | None = None) -> Item | None:
+        """`undo` follows an add that succeeds too late to be of use."""
+        return self._ask(add.key, partial(self._table.add, add, list(remove)), undo)
 
-    def _ask(self, request: Callable[[], Item]) -> Item | None:
+    def _ask(self, key: Key, request: Callable[[], Item], undo: Add | None = None) -> Item | None:
         """None if there was no answer."""
-        if self._clock() < self._paused_until:
+        probe, since = self._probe, abs(self._clock() - self._probed_at)
+        if probe and since < background.ABANDON_AFTER_SECONDS and (not probe.done() or probe.exception()):
+            if probe.done() and since >= _PROBE_SECONDS:
+                self._probe, self._probed_at = background.start(partial(self._read, key)), self._clock()
             return None
-        began = time.monotonic()
+        answer = background.start(request)
         try:
-            return background.start(request).result(WAIT_SECONDS)
+            return answer.result(WAIT_SECONDS)
         except Exception as error:
             logs.failure("A limit could not be shared with the other instances", error)
-            self._paused_until = self._clock() + _PAUSE_FACTOR * (time.monotonic() - began)
+            self._late, self._probe, self._probed_at = answer, answer, self._clock()
+            if undo:
+                background.start(lambda: answer.exception() or self._table.add(undo))
             return None
+
+    def _read(self, key: Key) -> Item:
+        return read_all(self._table, [key])[0] or {}
 
 
 class SharedLimit:
@@ -181,15 +201,23 @@ class SharedLimit:
             expired = [ends for ends in self._reserved if ends <= now]
             for ends in expired:
                 del self._reserved[ends]
-        stored = self._learn(partial(self._table.add, self._add(change), map(str, expired)))
+        undo = self._add({end: -amount - share})
+        stored = self._learn(partial(self._table.add, self._add(change), map(str, expired), undo))
         reservation, extra = Reservation(self, amount, end, stored), Reservation(self, share, end, stored)
         with self._lock:
-            admitted = self._used(now) - amount - share < limit
-            if admitted and stored and self._largest_share(now) >= 0:
+            is_far = self._largest_share(now) >= 0
+            if stored and is_far:
                 self._share = extra
                 return reservation
-        self.cancel(extra if admitted else Reservation(self, amount + share, end, stored))
-        return reservation if admitted else None
+            fits = self._used(now) - amount - share < limit
+        is_unsure = not stored and not is_far and self._table.is_slow
+        if fits and not is_unsure:
+            self.cancel(extra)
+            return reservation
+        self.cancel(Reservation(self, amount + share, end, stored))
+        if fits:
+            raise Unavailable("The team's limits cannot be checked just now, because the table is slow. Try again.")
+        return None
 
     def _learn(self, request: Callable[[], Item | None]) -> bool:
         """Whether the table answered."""
