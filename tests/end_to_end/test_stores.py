@@ -109,23 +109,27 @@ def test_a_call_that_names_what_is_not_there_is_refused(turn, bedrock):
 
 
 def test_conversations_keep_their_version_when_the_label_moves(turn):
-    def ask(messages, **options):
-        reply = turn().converse(request(*messages, system=()), prompt="pilot", **options)
+    def ask(messages, prompt="pilot", **options):
+        reply = turn().converse(request(*messages, system=()), prompt=prompt, **options)
         return reply.headers.get("x-cachegate-prompt"), reply.json().get("output", {}).get("message")
 
-    turn().publish("pilot", system=[text(2000, "first")])
+    for prompt in ("pilot", "retiring"):
+        turn().publish(prompt, system=[text(2000, "first")])
     anonymous, named = chat(1, "anonymous"), chat(1, "named")
     (_, answer), _ = ask(anonymous), ask(named, conversation="c-1")
-    turn().publish("pilot", system=[text(2000, "second")])
+    (_, retired_answer), _ = ask(anonymous, "retiring"), ask(named, "retiring")
+    on_retired = [*anonymous, retired_answer, user("Still there?")]
+    assert ask(on_retired, "retiring")[0] == "retiring@1"
+    for prompt in ("pilot", "retiring"):
+        turn().publish(prompt, system=[text(2000, "second")])
+    turn().http.post("/v1/prompts/retiring/versions/1/retire").raise_for_status()
     eventually(lambda: all(ask(chat(1, uuid.uuid4().hex))[0] == "pilot@2" for _ in range(2)))
 
     for _ in range(3):
         anonymous += [answer, user("And then?")]
         version, answer = ask(anonymous)
         assert version == ask(chat(2, "named"), conversation="c-1")[0] == "pilot@1"
-
-    turn().http.post("/v1/prompts/pilot/versions/1/retire").raise_for_status()
-    eventually(lambda: ask([*anonymous, answer, user("Still there?")])[0] == "pilot@2")
+    eventually(lambda: ask(on_retired, "retiring")[0] == "retiring@2")
 
 
 def test_usage_is_totalled_by_version_and_by_conversation(turn):
