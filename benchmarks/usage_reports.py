@@ -16,13 +16,16 @@ import urllib3
 from click.testing import CliRunner
 
 from benchmarks.dynamodb import moto_client
+from benchmarks.speed.stub_dynamodb import StubDynamoDb
+from benchmarks.speed.upstream import serving
 from benchmarks.usage_query import CALL, TODAY
 from cachegate import cli
 from cachegate.deployment import Services, assemble
 from cachegate.local import sqlite
 from cachegate.local.emulator import Emulator
+from cachegate.local.emulator.transport import RawHttpServer
 from cachegate.local.server import Server, loopback_bedrock
-from cachegate.storage.dynamodb import DynamoTable
+from cachegate.storage.dynamodb import LOCAL_ACTIVITY, LOCAL_REGISTRY, DynamoTable, open_tables
 from cachegate.storage.table import Tables
 from cachegate.teams import directory
 from cachegate.usage import items
@@ -36,6 +39,9 @@ def instances(store: str, count: int) -> Iterator[tuple[list[str], list[Services
     with ExitStack() as stack:
         if store == "sqlite":
             tables = sqlite.open_tables(Path(stack.enter_context(TemporaryDirectory())))
+        elif store == "stub":
+            endpoint = stack.enter_context(serving(RawHttpServer(StubDynamoDb().respond)))
+            tables = open_tables(LOCAL_REGISTRY, LOCAL_ACTIVITY, endpoint=endpoint)
         else:
             client = stack.enter_context(moto_client())
             tables = Tables(*(DynamoTable(client, name) for name in Tables._fields))
@@ -60,11 +66,14 @@ def main() -> None:
 
 
 @main.command()
-@click.argument("store", type=click.Choice(["sqlite", "moto"]))
+@click.argument("store", type=click.Choice(["sqlite", "stub", "moto"]))
 @click.option("--calls", type=click.IntRange(1, 100_000), default=10_000, show_default=True)
 @click.option("--customers", type=click.IntRange(1, 10_000), default=2000, show_default=True)
 def tags(store: str, calls: int, customers: int) -> None:
-    """Two instances take turns. After each customer's first call, a tenth of the calls have no customer."""
+    """Two instances take turns. After each customer's first call, a tenth of the calls have no customer.
+
+    `stub` speaks DynamoDB's protocol, and is much faster than moto.
+    """
     rng, sent, http = random.Random(1), Counter[str](), urllib3.PoolManager()
     body = json.dumps({"messages": [{"role": "user", "content": [{"text": "Hello"}]}]})
     with instances(store, 2) as (urls, every):
