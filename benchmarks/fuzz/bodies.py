@@ -13,7 +13,15 @@ from benchmarks.fuzz.trees import Grafter
 from cachegate.dialects.openai import reasoning
 
 OPENAI_ROUTES = ["/v1/chat/completions", "/v1/responses"]
-ROUTES = ["/converse", "/invoke", "/v1/messages", "/count-tokens", "/v1/messages/count_tokens", *OPENAI_ROUTES]
+ROUTES = [
+    "/converse",
+    "/invoke",
+    "/v1/messages",
+    "/count-tokens",
+    "/v1/messages/count_tokens",
+    *OPENAI_ROUTES,
+    "/v1/embeddings",
+]
 MODELS = ["global.anthropic.claude-sonnet-4-6", "us.amazon.nova-pro-v1:0", "openai.gpt-5.6-sol", "acme.unheard-of"]
 OPTIONS = [
     {},
@@ -26,6 +34,7 @@ REPLY = {
     "output": {"message": {"content": [{"text": "Noon"}]}},
     "stopReason": "end_turn",
     "inputTokens": 9,
+    "embedding": [0.1],
     "usage": USAGE | {"input_tokens": 9, "output_tokens": 1, "cache_creation_input_tokens": 2000},
 }
 
@@ -144,7 +153,13 @@ _OPENAI_MODELS = [
 ]
 COUNTED = {"input": {"converse": CONVERSE, "invokeModel": {"body": "e30="}}}
 LEAST = {"model": "claude-sonnet-4-6", "messages": [{"role": "user", "content": [{"text": "Hi"}]}]}
-SAMPLES = [CONVERSE, MESSAGES, MESSAGES, COUNTED, MESSAGES, CHAT, RESPONSES]
+EMBEDDINGS = {
+    "model": "amazon.titan-embed-text-v2:0",
+    "input": ["a", "b"],
+    "dimensions": 256,
+    "encoding_format": "base64",
+}
+SAMPLES: list[dict[str, Any]] = [CONVERSE, MESSAGES, MESSAGES, COUNTED, MESSAGES, CHAT, RESPONSES, EMBEDDINGS]
 
 rig, grafter = Rig(), Grafter(SAMPLES)
 rig.bedrock.parts = [json.dumps(REPLY).encode()]
@@ -156,7 +171,7 @@ def test(data: bytes) -> None:
     if rig.bedrock.sent is None:
         assert 400 <= status < 500
         return
-    assert status == 200
+    assert status == 200 or (status, b"cohere" in data) == (503, True)  # The reply has Titan's form.
     if route in ("/converse", *OPENAI_ROUTES):
         sent = json.loads(rig.bedrock.sent)
         assert "input" not in sent or route == "/converse" or sent["store"] is False
