@@ -13,11 +13,11 @@ SECRET = "hunter2"
 TOOLS = {"tools": [{"toolSpec": {"name": "look", "description": SECRET, "inputSchema": {"json": {"type": "object"}}}}]}
 
 
-def holds_secret(registry):
+def has_secret(registry):
     """Searches every row, expired or not."""
     if isinstance(registry, sqlite.SqliteTable):
         return SECRET in repr(registry._db.execute("SELECT * FROM items").fetchall())
-    scan = registry._client.call("Scan", {"TableName": registry._name})
+    scan = registry._send("Scan", TableName=registry._name)
     assert "LastEvaluatedKey" not in scan
     values = [value for item in scan["Items"] for value in item.values()]
     return SECRET in repr([b64decode(value["B"]) if "B" in value else value for value in values])
@@ -40,11 +40,11 @@ def test_the_text_is_in_no_item_and_the_number_history_and_usage_stay(on_each_st
     api = on_each_store
     api.publish(f"{SECRET} {'x' * 360_000} {SECRET}", note="Oops")
     api.record("call", prompt="support", version=1)
-    assert holds_secret(api.tables.registry)
+    assert has_secret(api.tables.registry)
 
     assert [purge(api, "support@1").json for _ in range(2)] == [{"version": 1, "keptFor": []}] * 2
 
-    assert not holds_secret(api.tables.registry)
+    assert not has_secret(api.tables.registry)
     prompt = api("GET /v1/prompts/support").json
     assert (prompt["latest"], prompt["retired"], prompt["purged"]) == (1, [1], [1])
     assert [(each["action"], each["note"]) for each in prompt["history"]] == [("purge", None), ("publish", "Oops")]
@@ -64,7 +64,7 @@ def test_sqlite_leaves_no_trace_in_its_files(tmp_path, clock):
     assert not on_disk()
 
 
-def test_a_tool_set_goes_with_the_copies_that_retired_prompts_hold(on_each_store):
+def test_a_tool_set_goes_with_the_copies_that_retired_prompts_have(on_each_store):
     api = on_each_store
     api("POST /v1/tool-sets/orders/versions", TOOLS)
     for name in ("sales", "support"):
@@ -76,7 +76,7 @@ def test_a_tool_set_goes_with_the_copies_that_retired_prompts_hold(on_each_store
     retire(api, "support@1")
     assert purge(api, "orders@1", "tool-sets").json["keptFor"] == []
 
-    assert not holds_secret(api.tables.registry)
+    assert not has_secret(api.tables.registry)
     for name in ("sales", "support"):
         assert api(f"GET /v1/prompts/{name}/versions/1").json["system"] == [{"text": "Equal text"}]
     assert "was purged" in api.publish("Other", toolSet="orders@1").json["detail"]
@@ -109,7 +109,7 @@ def test_shared_text_is_kept_until_its_last_version_goes(api):
     assert purge(api, "support@3").json["keptFor"] == ["sales@1"]
     assert api("GET /v1/prompts/sales/versions/1").json["system"] == [{"text": SECRET}]
     assert purge(api, "sales@1").json["keptFor"] == []
-    assert not holds_secret(api.tables.registry)
+    assert not has_secret(api.tables.registry)
 
 
 def test_an_instance_forgets_a_purged_version_at_its_next_call(api):
@@ -166,4 +166,4 @@ def test_a_purge_that_is_cut_short_is_finished_by_repeating_it(api, transaction)
     with pytest.raises(TableError):
         repository(api, transaction, fail).purge("tool-set", "orders", 1)
     assert purge(api, "orders@1", "tool-sets").status == 200
-    assert not holds_secret(api.tables.registry)
+    assert not has_secret(api.tables.registry)
