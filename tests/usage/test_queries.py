@@ -14,7 +14,6 @@ from cachegate.usage import items, queries, totals, views
 from cachegate.usage.items import writes
 from cachegate.usage.queries import UsageQueries
 from cachegate.usage.record import Record
-from tests.support.tables import clock, tables  # noqa: F401
 
 DAY = 86400
 TODAY = date(2026, 12, 25)
@@ -50,13 +49,13 @@ class Store(UsageQueries):
 
 
 @pytest.fixture
-def any_store(tables, clock):  # noqa: F811
+def any_store(tables, clock):
     """On every store."""
     return Store(tables.activity, clock)
 
 
 @pytest.fixture
-def store(clock):  # noqa: F811
+def store(clock):
     return Store(open_tables(None, clock).activity, clock)
 
 

@@ -19,6 +19,7 @@ CALLS = {
     "/v1/messages": CLAUDE | {"model": "claude-sonnet-4-6", "stream": True},
     "/v1/chat/completions": {"model": SONNET, "messages": HELLO, "user": "mina", "metadata": TAGS},
     "/v1/responses": {"model": SONNET, "input": "Hello", "user": "mina", "metadata": TAGS},
+    "/v1/embeddings": {"model": "amazon.titan-embed-text-v2:0", "input": "Hello", "user": "mina"},
 }
 
 
