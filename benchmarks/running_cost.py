@@ -7,6 +7,7 @@ counted and the savings are simulated. How long a call lasts is assumed.
 """
 
 import json
+import math
 import os
 import time
 import uuid
@@ -20,8 +21,10 @@ from benchmarks import capacity
 from benchmarks.capacity import Counts, Simulation, counted_tables
 from benchmarks.speed.tables import Row, markdown
 from cachegate.deployment import assemble
+from cachegate.gateway.capacity import MAX_CALLS, Capacity
 from cachegate.gateway.handlers import handle
 from cachegate.gateway.http import HttpRequest
+from cachegate.hosts import CONTAINER
 from cachegate.jsontext import Json, dumps
 from cachegate.local.emulator import Emulator
 from cachegate.local.server import loopback_bedrock
@@ -40,6 +43,12 @@ MODELS = {
 }
 _LAMBDA_LOG_BYTES = 400
 """An estimate of Lambda's own START, END and REPORT lines."""
+_MONTH_HOURS = 730
+# Fargate on arm64, for 1 vCPU and 2 GB. The load balancer's capacity unit is priced here by its GB an hour.
+_TASK_HOUR, _BALANCER_HOUR, _BALANCER_GB = 0.03238 + 2 * 0.00356, 0.0225, 0.008
+# Assumed. The CPU is rounded up from what benchmarks.speed and benchmarks.server measure.
+_CALL_BYTES, _EVENTS_A_SECOND, _EVENT_BYTES = 25_000, 20, 200
+_CALL_CPU_SECONDS, _EVENT_CPU_SECONDS = 0.01, 0.0003
 
 
 @dataclass(frozen=True)
@@ -160,12 +169,41 @@ def balance(priced: list[Run]) -> Iterator[Row]:
         yield f"{name} saves", *(cell(bill, model) for bill in priced)
 
 
+def on_lambda(calls: float, seconds: float) -> float:
+    """A month of the host alone. DynamoDB and the logs cost the same on both."""
+    return calls * (capacity.LAMBDA_CALL + capacity.API_CALL + seconds * capacity.LAMBDA_GB * capacity.LAMBDA_GB_SECOND)
+
+
+def tasks(calls: float, seconds: float) -> int:
+    """Of the default size, each half full of CPU or of calls, as the service scales."""
+    a_second, room = calls / (_MONTH_HOURS * 3600), Capacity(CONTAINER.memory_mb)
+    cores = a_second * (_CALL_CPU_SECONDS + seconds * _EVENTS_A_SECOND * _EVENT_CPU_SECONDS)
+    full_tasks = a_second * seconds * room.weight(_CALL_BYTES) / (MAX_CALLS * room.weight(0))
+    return max(2, math.ceil(2 * max(cores, full_tasks)))
+
+
+def in_container(calls: float, seconds: float) -> float:
+    traffic = calls * (_CALL_BYTES + seconds * _EVENTS_A_SECOND * _EVENT_BYTES) / 10**9 * _BALANCER_GB
+    return _MONTH_HOURS * (tasks(calls, seconds) * _TASK_HOUR + _BALANCER_HOUR) + traffic
+
+
+def hosts() -> Iterator[Row]:
+    """Streams of 25 KB. The container has a fixed cost, and Lambda has none."""
+    lengths = (2, 10, 30)
+    yield "A month, on Lambda / in the container", *(f"{seconds} s a call" for seconds in lengths)
+    for rate in (0.1, 1, 10, 100):
+        calls = rate * _MONTH_HOURS * 3600
+        yield f"{rate:g} a second", *(f"${on_lambda(calls, s):,.0f} / ${in_container(calls, s):,.0f}" for s in lengths)
+    even = [next(n for n in count(0, 10_000) if on_lambda(n, s) > in_container(n, s)) for s in lengths]
+    yield "**Equal at, calls a month**", *(f"**{calls / MILLION:.1f} million**" for calls in even)
+
+
 @click.command()
 def main() -> None:
     """Price a million calls of each kind, and what they save on each model."""
     os.environ["AWS_EC2_METADATA_DISABLED"] = "true"
     priced = [run(scenario, MODELS["Claude Sonnet 4.6"]) for scenario in SCENARIOS]
-    click.echo(f"{markdown(costs(priced))}\n\n{markdown(balance(priced))}")
+    click.echo(f"{markdown(costs(priced))}\n\n{markdown(balance(priced))}\n\n{markdown(hosts())}")
 
 
 if __name__ == "__main__":

@@ -41,6 +41,19 @@ for line in sys.stdin:
 """
 
 
+class _Bedrock(Emulator):
+    """Also keeps the requests for the account's settings, which the emulator leaves out of `received`."""
+
+    def __init__(self, **options):
+        super().__init__(**options)
+        self.asked_for_retention = set()
+
+    def _respond(self, connection, body):
+        if connection.path == "/data-retention":
+            self.asked_for_retention.add(_signer(connection.headers))
+        super()._respond(connection, body)
+
+
 class Functions(httpx.BaseTransport):
     """Each function signs with its own name as the access key, which is how its requests are told apart."""
 
@@ -53,7 +66,7 @@ class Functions(httpx.BaseTransport):
         self.ca_bundle = folder / "authority.pem"
         self.assumed = {}
         """The role and the external id behind each access key that STS has given out."""
-        self.bedrock = stack.enter_context(Emulator(keep=1000))
+        self.bedrock = stack.enter_context(_Bedrock(keep=1000))
         self.aws_url = self._serve_moto()
         self._make_state()
         # Without `site`, Python has no installed packages: not even boto3, which Lambda would have had.
@@ -107,6 +120,8 @@ class Functions(httpx.BaseTransport):
         """`part` is a function's name, or a role's ARN."""
         with self._lock:
             needs = set(self._needs[part])
+        if part in {self.assumed.get(key, [key])[0] for key in self.bedrock.asked_for_retention.copy()}:
+            needs.add(iam.Need("bedrock:GetAccountDataRetention", "*"))
         for request in list(self.bedrock.received):
             signer, region = self.sender(request)
             if signer == part:

@@ -78,8 +78,6 @@ def _leading_keys(request):
 
 
 def of_bedrock_request(stage, path, body=b""):
-    if path == "/data-retention":
-        return [Need("bedrock:GetAccountDataRetention", "*")]
     if path == "/openai/v1/responses":  # Authorized as InvokeModel is, for the model that the body names.
         call = json.loads(body)
         path = f"/model/{call['model']}/{'converse-stream' if call.get('stream') else 'converse'}"
