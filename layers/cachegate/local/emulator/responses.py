@@ -43,8 +43,8 @@ def read(body: Json, target: Target, issuer: str) -> Prompt:
                 blocks.append(Block("system", "input", kind, value, points=[None] * marked))
             else:
                 blocks.append(Block("messages", "input", kind, value, index, role, [None] * marked))
-    ids = [{block.value["toolUseId"] for block in blocks if block.kind == kind} for kind in ("toolUse", "toolResult")]
-    for call_id in ids[0] ^ ids[1]:
+    ids = [{item.get("call_id") for item in items if item.get("type", "").endswith(end)} for end in ("call", "output")]
+    for call_id in filter(None, ids[0] ^ ids[1]):
         raise BedrockError(f"No tool call with its output found for call_id {call_id}.")
 
     choice, text = body.get("tool_choice", "auto"), body.get("text") or {}
