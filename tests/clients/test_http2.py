@@ -21,7 +21,7 @@ const outcomes = await Promise.all(
   [
     ...Array.from({ length: 8 }, (_, number) => streamed(`Question ${number}`)),
     streamed("tide ".repeat(800_000)),
-    client.converse(ask("tide ".repeat(1_400_000))),
+    client.converse(ask("tide ".repeat(7_000_000))),
     client.applyGuardrail({ guardrailIdentifier: "gr1", guardrailVersion: "1", source: "INPUT", content: [] }),
     client.listAsyncInvokes({}),
   ].map((call) => call.then((reply) => reply.action ?? reply, (error) => error.message)),
