@@ -12,7 +12,9 @@ SCRIPT = """
 import { BedrockRuntime } from "@aws-sdk/client-bedrock-runtime";
 
 const [endpoint, modelId] = process.argv.slice(1);
-const client = new BedrockRuntime({ region: "us-east-1", endpoint, maxAttempts: 1 });
+// Node itself refuses a reply that comes while more than 10 MB of its request is still unsent.
+const requestHandler = { disableConcurrentStreams: true, nodeHttp2ConnectOptions: { maxSessionMemory: 100 } };
+const client = new BedrockRuntime({ region: "us-east-1", endpoint, maxAttempts: 1, requestHandler });
 const ask = (text) => ({ modelId, messages: [{ role: "user", content: [{ text }] }] });
 const streamed = async (text) => {
   for await (const event of (await client.converseStream(ask(text))).stream) if (event.metadata) return "whole";

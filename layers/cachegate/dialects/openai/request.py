@@ -218,15 +218,10 @@ class RequestTranslator(ABC):
         return choice
 
     def _chosen(self, tool: Any) -> str:
-        match tool:
-            case {"type": "function", "function": {"name": str(name)}} | {
-                "type": "function" | "custom",
-                "name": str(name),
-            }:
-                return self.tools.name(name, expect(tool.get("namespace") or "", str, "tool_choice.namespace"))
-        raise Invalid(
-            'tool_choice must be "auto", "none", "required", one tool, or allowed_tools with no stored prompt.'
-        )
+        name = dig(tool, "function", "name") or dig(tool, "name")
+        if dig(tool, "type") not in ("function", "custom") or not isinstance(name, str):
+            raise Invalid("tool_choice must be auto, none, required, one tool, or allowed_tools with no stored prompt.")
+        return self.tools.name(name, expect(tool.get("namespace") or "", str, "tool_choice.namespace"))
 
     def _tool_fields(self, choice: Json) -> Json:
         """Empty if the model is to get no tools at all."""
