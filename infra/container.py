@@ -77,7 +77,7 @@ class Container(Construct):
             ),
         )
         acknowledge(task, "ECS2", "The variables hold names and settings. The task reads its one secret itself.")
-        acknowledge(task.obtain_execution_role(), "IAM5[Resource::*]", "ECR's login belongs to no single repository.")
+        acknowledge(task, "IAM5[Resource::*]", "ECR's login belongs to no single repository.")
         return task
 
     def _service(self) -> ecs.CfnService:
