@@ -58,6 +58,21 @@ def test_another_team_drops_the_workload_and_back_restores_it(tab, stage, observ
     assert (tab.chosen("Team"), tab.text("h1")) == ("bank", "Overview of bank / loans")
 
 
+def test_a_page_that_was_left_while_loading_does_not_change_the_address(tab, stage, observer):
+    waiting = []
+    tab.sign_in(stage.url, observer)
+    address = tab.page.url
+    tab.page.route("**/v1/caller", lambda route: waiting.append(route))
+    with tab.page.expect_request("**/v1/caller"):
+        tab.page.get_by_role("link", name="Calls", exact=True).click()
+    tab.page.go_back()
+    tab.settle()
+    with tab.page.expect_request_finished():
+        waiting[0].continue_()
+    tab.page.evaluate("fetch('v1/openapi.json').then(reply => reply.text())")  # By now the page has had its answer.
+    assert (tab.page.url, tab.text("h1")) == (address, "Overview of all teams")
+
+
 def test_a_control_far_down_the_page_stays_under_the_pointer(tab, stage, observer):
     tab.sign_in(stage.url, stage.key)
     tab.page.set_viewport_size({"width": 390, "height": 600})

@@ -31,7 +31,8 @@ async function draw() {
 
   main.setAttribute("aria-busy", "true");
   const pressed = document.activeElement;
-  const view = await loadView();
+  const view = await loadView(drawing);
+  if (!view) return;
   // A control that is far down the page can keep its place only if all that is above it has its height.
   if (pressed.id && scrollY > 0) await loaded(view.content);
   if (drawing !== latestDrawing) return;
@@ -39,12 +40,14 @@ async function draw() {
   show(view, pressed);
 }
 
-async function loadView() {
+async function loadView(drawing) {
   const { page } = currentAddress();
   const tab = TABS.find(({ pages }) => pages.includes(page));
   let view = { title: tab?.text ?? "Not found" };
   try {
-    caller = await get(["caller"]);
+    const found = await get(["caller"]);
+    if (drawing !== latestDrawing) return null; // The address is now another page's.
+    caller = found;
     if (caller.scopes.every((scope) => scope === "invoke"))
       session.close("That key can only call models. Ask the gateway's operator for one with the scope read.");
     else if (!tab) throw new ApiError(404, "The console has no such page.");
