@@ -137,6 +137,12 @@ def test_a_client_that_asks_to_close_can_finish_sending_and_read_the_refusal(sma
     assert begin(small, bytes(20 * MIB), connection="close").getresponse().status == 413
 
 
+def test_a_refused_client_that_goes_on_sending_has_no_place(small, begin):
+    call = begin(small, b"{", connection="close", **{"x-api-key": "wrong", "content-length": str(MIB)})
+    reply = call.getresponse()  # While it is kept, so is the connection.
+    assert (reply.status, small.app.calls) == (403, 0)
+
+
 def test_with_every_thread_taken_a_call_is_refused_and_not_queued(begin, monkeypatch):
     over = threading.Event()
     with running() as gateway:

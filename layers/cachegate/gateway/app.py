@@ -42,7 +42,7 @@ Send = Callable[[Message], Awaitable[None]]
 
 HEARTBEAT_SECONDS = 5.0
 """A stream is never silent for more than twice this."""
-_UPLOAD_SECONDS = 300
+_UPLOAD_SECONDS, _DISCARD_SECONDS = 300, 10
 _SMALL_BODY_BYTES = 64 * 1024
 """uvicorn buffers this much in any case, so it is read before the call has a thread."""
 _MARGIN_SECONDS = 10
@@ -110,15 +110,19 @@ class _Call:
                 raise gateway.capacity.refusal("is shutting down" if gateway.stopping else "is full")
             gateway.threads.submit(self._work, http)
         except Exception as error:
-            return await self._send_whole(http, ERROR_FORMATS[self._route.protocol].error(call_error_of(error)))
+            return await self._refuse(http, ERROR_FORMATS[self._route.protocol].error(call_error_of(error)))
         gateway.calls += 1
         try:
             response: HttpResponse = await self._queue.get()
-            await (self._send_whole(http, response) if isinstance(response.body, bytes) else self._stream(response))
+            if not isinstance(response.body, bytes):
+                return await self._stream(response)
+            if self._weight:
+                return await send_whole(self._send, response)
         finally:
             gateway.calls -= 1
             if self._weight:
                 gateway.capacity.give_back(self._team, self._weight)
+        return await self._refuse(http, response)
 
     def _work(self, http: HttpRequest) -> None:
         response = handle(self._gateway.services, self._route.name, http, self._admit)
@@ -176,13 +180,14 @@ class _Call:
             if self._is_quiet:
                 self._queue.put_nowait(heartbeat)
 
-    async def _send_whole(self, http: HttpRequest, response: HttpResponse) -> None:
+    async def _refuse(self, http: HttpRequest, response: HttpResponse) -> None:
+        """For a request that got no place. It no longer counts as a call, so no stranger can fill the process."""
         # Closing a connection that has unread data resets it, and the client would never read the refusal.
-        unread = http.body is None and not self._weight and http.headers.get("connection", "").lower() == "close"
+        unread = http.body is None and http.headers.get("connection", "").lower() == "close"
         await send_whole(self._send, response, more=unread)
         if unread:
             with suppress(TimeoutError):
-                async with asyncio.timeout(_MARGIN_SECONDS):
+                async with asyncio.timeout(_DISCARD_SECONDS):
                     while (await self._receive()).get("more_body"):
                         pass
             await self._send({"type": "http.response.body"})

@@ -48,6 +48,8 @@ class GatewayServer(uvicorn.Server):
     def handle_exit(self, sig: int, frame: FrameType | None) -> None:
         if not self._gateway.stopping:
             self._gateway.stopping, self._finish_by = True, time.monotonic() + self._host.finish_seconds
+            if self._gateway.calls:
+                logs.warning("The gateway will stop once its calls have finished", calls=self._gateway.calls)
         elif sig == signal.SIGINT:  # A second Ctrl-C.
             self._finish_by = min(self._finish_by, time.monotonic())
 
