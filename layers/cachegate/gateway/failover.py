@@ -83,7 +83,8 @@ def first_reply(
             reply = _unless_it_opens_with_a_failure(reply)
             call.lost_attempts += isinstance(reply, CallError)
         call.was_answered = not isinstance(reply, CallError)
-        if not isinstance(reply, CallError) or not _moves_on(reply, is_preferred=call.upstream is call.eligible[0]):
+        is_preferred = call.upstream is call.eligible[0] and not errors
+        if not isinstance(reply, CallError) or not _moves_on(reply, is_preferred=is_preferred):
             return reply
         if isinstance(reply, NotSent) and time.monotonic() - began >= _SLOW_SECONDS:
             call.upstream.avoided_until = clock() + _AVOIDED_SECONDS
@@ -167,7 +168,7 @@ def _moves_on(error: CallError, *, is_preferred: bool) -> bool:
     """Whether the fault is the upstream's and not the call's.
 
     A 403 or 404 from the preferred upstream goes to the caller, so that a missing permission is noticed. From any
-    other it may mean only that the model is not offered or enabled there.
+    other, or once the call has moved, it may mean only that the model is not offered or enabled there.
     """
     lacks_model = error.status in (403, 404) or (error.status == 400 and bool(_NOT_OFFERED.search(error.message)))
     return _is_retryable(error) or isinstance(error, NotSent) or (lacks_model and not is_preferred)

@@ -54,15 +54,8 @@ class BackgroundTable:
         """The future has the writes whose condition failed."""
         if any(map(_is_count, writes)):
             writes = [*writes, *self._retries.take_batch()]
-        if not self.remote:
-            future = _run_now(partial(self._write, writes, self.table.write, wait=False))
-            if not isinstance(future.exception(), TableBusy):
-                return future
-        if len(self._writing) >= _MAX_WRITES:
-            return _run_now(partial(self._write, writes, _shed))
-        future = background.start(partial(self._write, writes, self.table.write), self._writers)
-        self._writing.add(future)
-        future.add_done_callback(self._writing.discard)
+        future = self._start(writes)
+        future.add_done_callback(_log_failure)
         return future
 
     def wait_for_counters(self, written: Future[list[Write]]) -> None:
@@ -80,14 +73,23 @@ class BackgroundTable:
         if pending := self._retries.take_all():
             wait([self.write(pending)], max(deadline - time.monotonic(), 0))
 
-    def _write(self, writes: Sequence[Write], write: Callable[..., list[Write]], **how: bool) -> list[Write]:
+    def _start(self, writes: Sequence[Write]) -> Future[list[Write]]:
+        if not self.remote:
+            future = _run_now(partial(self._write, partial(self.table.write, writes, wait=False)))
+            if not isinstance(future.exception(), TableBusy):
+                return future
+        if len(self._writing) >= _MAX_WRITES:
+            return _run_now(partial(self._write, partial(_shed, writes)))
+        future = background.start(partial(self._write, partial(self.table.write, writes)), self._writers)
+        self._writing.add(future)
+        future.add_done_callback(self._writing.discard)
+        return future
+
+    def _write(self, write: Callable[[], list[Write]]) -> list[Write]:
         try:
-            return write(writes, **how)
-        except TableBusy:
-            raise
-        except Exception as error:
-            self._retries.put(error.unapplied if isinstance(error, TableError) else ())
-            logs.failure("A write to the activity table failed", error)
+            return write()
+        except TableError as error:
+            self._retries.put(error.unapplied)
             if self._retries and self._catching_up.acquire(blocking=False):
                 threading.Thread(target=self._catch_up, daemon=True).start()
             raise
@@ -96,7 +98,7 @@ class BackgroundTable:
         """For a server that has gone quiet. On Lambda nothing runs between calls, so there a call carries them."""
         time.sleep(_CATCH_UP_SECONDS)
         while self._retries:
-            if not (batch := self._retries.take_batch()) or self.write(batch).exception():
+            if not (batch := self._retries.take_batch()) or self._start(batch).exception():
                 time.sleep(_CATCH_UP_SECONDS if batch else 1)
         self._catching_up.release()
 
@@ -140,6 +142,8 @@ class TimeBudget:
             stored = self._table.write([write for write in writes if not _is_count(write)])
         else:
             counted = stored = self._table.write(writes)
+            if stored.done():
+                return stored
         wait([counted, stored], max(self._left, 0))
         self._table.wait_for_counters(counted)
         return stored
@@ -147,6 +151,11 @@ class TimeBudget:
 
 def _is_count(write: Write) -> bool:
     return isinstance(write, Add) and not write.within
+
+
+def _log_failure(written: Future[list[Write]]) -> None:
+    if error := written.exception():
+        logs.failure("A write to the activity table failed", error)
 
 
 def _shed(writes: Sequence[Write]) -> list[Write]:

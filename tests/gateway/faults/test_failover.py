@@ -12,7 +12,7 @@ from cachegate.local.emulator import Emulator, Fault
 from cachegate.local.emulator.transport import RawHttpServer
 from cachegate.local.server import loopback_bedrock
 from tests.gateway.faults.test_replies import buffered, chunk, streamed
-from tests.support.bodies import assistant, request, tool, tool_use, user
+from tests.support.bodies import assistant, chat, request, tool, tool_use, user
 from tests.support.gateway import SONNET, Clock, running
 
 EAST, WEST = "us-east-1", "us-west-2"
@@ -256,3 +256,12 @@ def test_one_that_began_in_another_account_stays_there_after_its_cache_has_expir
     three.clock.advance(7 * 86400)
     three.asked()
     assert (three.http.post("/v1/messages", json=turn).status_code, three.asked()) == (200, [0, 0, 1])
+
+
+def test_the_first_upstreams_refusal_does_not_hide_the_throttle_where_the_conversation_is(three):
+    refusal = Fault("unavailable", status=400, message="data retention mode 'none' is not available for this model")
+    inject(three, THROTTLE)
+    three.converse(request(*chat(1)))
+    three.asked()
+    inject(three, refusal, THROTTLE, refusal)
+    assert (three.converse(request(*chat(2))).status_code, three.asked()) == (429, [1, 1, 1])
