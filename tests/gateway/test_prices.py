@@ -124,13 +124,14 @@ def test_writes_whose_ttl_is_not_reported_are_priced_by_the_points_that_were_sen
     assert record["usage"]["uncertain"] == uncertain
 
 
-def test_a_stream_that_breaks_is_charged_for_the_counts_that_came(gateway):
+def test_a_stream_that_breaks_is_priced_by_the_counts_that_came_and_charged_its_estimate(gateway):
     gateway.bedrock.inject(Fault("stream-error"))
     with Team(gateway) as team:
         record = team.record(team.ask("messages-stream"))
         assert (record["usage"]["incomplete"], team.totals()["incompleteRequests"]) == (True, 1)
     assert record["costUsd"] == pytest.approx(team.sent[-1].usage.usd, rel=0.05)
-    assert spent(gateway, team.name) == pytest.approx(record["costUsd"])
+    assert spent(gateway, team.name) == pytest.approx(record["chargedUsd"])
+    assert record["chargedUsd"] > team.sent[-1].usage.usd, "the output that was never counted is charged too"
 
 
 def test_a_model_of_unknown_price_is_no_way_round_the_budget(gateway):

@@ -31,7 +31,8 @@ def test_bedrocks_error_is_counted_and_named(team, status, model, error, metric)
     team.bedrock.inject(Fault("unavailable", status=status, message="No."))
     team.ask("converse", model=model)
     line = team.gateway.metrics[-1]
-    assert (line["Error"], line["Model"], line[metric], declared(line)) == (error, model, 1, {"Requests", metric})
+    metrics = {"Requests", metric} | ({"UnknownAttempts", "UnpricedChargeUSD"} if status in (408, 424) else set())
+    assert (line["Error"], line["Model"], line[metric], declared(line)) == (error, model, 1, metrics)
 
 
 def test_a_hang_is_counted_and_named():

@@ -258,10 +258,10 @@ def test_one_that_began_in_another_account_stays_there_after_its_cache_has_expir
     assert (three.http.post("/v1/messages", json=turn).status_code, three.asked()) == (200, [0, 0, 1])
 
 
-def test_the_first_upstreams_refusal_does_not_hide_the_throttle_where_the_conversation_is(three):
+def test_the_first_upstreams_refusal_does_not_hide_the_throttle_where_the_conversation_is():
     refusal = Fault("unavailable", status=400, message="data retention mode 'none' is not available for this model")
-    inject(three, THROTTLE)
-    three.converse(request(*chat(1)))
-    three.asked()
-    inject(three, refusal, THROTTLE, refusal)
-    assert (three.converse(request(*chat(2))).status_code, three.asked()) == (429, [1, 1, 1])
+    with in_front_of(EAST, WEST) as gateway:
+        inject(gateway, THROTTLE)
+        gateway.converse(request(*chat(1)))
+        inject(gateway, refusal, THROTTLE)
+        assert (gateway.converse(request(*chat(2))).status_code, gateway.asked()) == (429, [2, 2])

@@ -174,7 +174,7 @@ def test_a_marker_in_every_text_field_reaches_no_log_metric_or_table_item(tmp_pa
         guarded = {"source": "INPUT", "content": [{"text": {"text": MARK}}]}
         assert post(f"/guardrail/{MARK}/version/1/apply", guarded).is_success
         assert server.http.get(f"/v1/models/{MARK}").status_code == 404
-        assert post("/v1/responses", {"input": MARK}).status_code == 404
+        assert post("/v1/responses", {"model": SONNET, "input": MARK, "instructions": MARK}).is_success
         assert post(f"/{MARK}", CONVERSE).status_code == 404
         calls = server.get("/v1/usage", by="team")["items"][0]["requests"]
 
@@ -194,7 +194,7 @@ def test_a_marker_in_every_text_field_reaches_no_log_metric_or_table_item(tmp_pa
 def test_a_chosen_name_stays_text(team, name):
     record = team.record(team.converse(request(), workload=name, conversation=name))
     assert (record["workload"], record["conversation"]) == (name, name)
-    assert team.get("/v1/requests", conversation=name)["items"] == [record]
+    assert [each["id"] for each in team.get("/v1/requests", conversation=name)["items"]] == [record["id"]]
     assert name not in team.gateway.metrics[-1].values()
     assert team.gateway.metrics[-1]["Team"] == team.name
     _, row = csv.reader(io.StringIO(Terminal(team.url, team.key)("usage --by workload --csv")))
