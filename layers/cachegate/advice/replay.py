@@ -17,7 +17,7 @@ from cachegate.engine.decide import Decision, decide
 from cachegate.engine.plan_input import plan_input_of, read_options
 from cachegate.engine.settle import Settlement, settle
 from cachegate.local import sqlite
-from cachegate.memory.claims import Race
+from cachegate.memory.claims import ANSWERED, Claims
 from cachegate.planning.catalogue import Catalogue
 from cachegate.planning.diagnosis import Diagnosis
 from cachegate.planning.options import Options
@@ -28,10 +28,12 @@ from cachegate.planning.pricing import price_call
 from cachegate.planning.recall import Recall
 from cachegate.prompts.cache import PromptCache
 from cachegate.storage.background_table import BackgroundTable
+from cachegate.storage.table import Item, Key
 
 CACHEGATE, UNCACHED, AS_SENT, FLOOR = "Cachegate", "No caching", "As sent", "Floor"
 SPLIT, HOLD = "cachegate-split", "cachegate-hold"
 
+_TICK_SECONDS = 0.001
 FIRST_BYTE_SECONDS = 1.0
 """How long the model is taken to need before it begins to answer, where a log does not say."""
 
@@ -70,6 +72,17 @@ class Step:
 
 
 @dataclass
+class _ReplayedClaims(Claims):
+    """Waits on the log's clock, by which it is already known when each writer will answer."""
+
+    answers: Mapping[Key, float] = field(default_factory=dict)
+
+    def wait_for_writer(self, key: Key, seconds: float) -> tuple[Item | None, float]:
+        needed = max(self.answers.get(key, 0) - self.now - (self.held_ms or 0) / 1000, 0)
+        return (ANSWERED, needed + _TICK_SECONDS) if needed <= seconds else (self.writing(), seconds)
+
+
+@dataclass
 class Replay:
     """Starts cold. `miss_rate` is the share of calls, the same ones under every policy, that find the cache empty."""
 
@@ -104,7 +117,7 @@ class Replay:
         self._random = random.Random(0)
         self._under_way: list[tuple[float, int, Call, Settlement]] = []
         """A heap, by the time at which each call answers. Only then does the planner remember it."""
-        self._writers: dict[bytes, float] = {}
+        self._answers: dict[Key, float] = {}
         """When the writer of each claimed prefix begins to answer."""
 
     def feed(self, logged: Logged) -> Step:
@@ -118,9 +131,12 @@ class Replay:
         scope = f"{logged.team} {logged.region}" if logged.region else logged.team
         plan_input = plan_input_of(scope, model, dialect_of(logged.body), logged.body, options, {})
         call = Call(engine=self._engine, model=model, plan_input=plan_input)
-        call.decision = decision = decide(call.recall(call.build()), "")
+        call.claims = _ReplayedClaims(self._engine.activity, self.now, streams=True, answers=self._answers)
+        call.decision = decide(call.recall(call.build()), "")
+        call.claim()
+        decision, sent_at = call.decision, self.now + (call.claims.held_ms or 0) / 1000
         first_byte = self.first_byte if logged.first_byte is None else logged.first_byte
-        race, sent_at = self._hold(decision, first_byte)
+        self._answers |= dict.fromkeys(call.claims.won(), sent_at + first_byte)
 
         uncut = decision.built.whole_outline
         ids = prefix_ids(uncut)
@@ -132,7 +148,7 @@ class Replay:
         least = self._least(decision, ids, rates, first_byte)
         self.bills[FLOOR].add(Usage(), usd[UNCACHED] * least / (uncut.sizes[-1] or 1), least)
 
-        result = settle(decision, race, usages[CACHEGATE])
+        result = settle(decision, call.claims.race, usages[CACHEGATE], reads_first=call.claims.reads_first)
         diagnosis = result.diagnosis
         heapq.heappush(self._under_way, (sent_at + first_byte, self.calls, call, result))
         self._add_to_team(logged, usd, waited=sent_at - self.now, priced=rates is not None)
@@ -199,20 +215,9 @@ class Replay:
         while self._under_way and self._under_way[0][0] <= now:
             self.now, _, call, result = heapq.heappop(self._under_way)
             call.remember(result, None)
-        self._writers = {prefix: answers for prefix, answers in self._writers.items() if answers > now}
+            for key in call.claims.won():
+                self._answers.pop(key, None)
         self.now = now
-
-    def _hold(self, decision: Decision, first_byte: float) -> tuple[Race, float]:
-        """Does on the log's clock what claims do in the gateway. Returns what it found, and when the call is sent."""
-        written, unwritten = decision.to_write, decision.to_watch
-        prefixes, latest = {**written, **unwritten}, self.now + decision.built.plan_input.options.hold
-        taken = {position: self._writers[prefix] for position, prefix in prefixes.items() if prefix in self._writers}
-        awaited = {position: answers for position, answers in taken.items() if position in written}
-        sent_at = min(max(awaited.values(), default=self.now), latest)
-        for prefix in prefixes.values():
-            self._writers.setdefault(prefix, sent_at + first_byte)
-        waited_to = max((position for position, answers in awaited.items() if answers <= sent_at), default=0)
-        return Race(list(taken), waited_to), sent_at
 
     def _other_placements(self, decision: Decision) -> dict[str, list[Point]]:
         """The points of every policy but ours. None of them cuts a text, or waits."""

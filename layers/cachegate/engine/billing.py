@@ -38,6 +38,11 @@ class Bill(NamedTuple):
         fees = [self.model.spec.other_fees.get(name, 0) for name in self.fees_left_out if self.model]
         return replace(price, charged_usd=price.charged_usd + sum(fees)) if fees else price
 
+    def premium(self, writes: Usage) -> float | None:
+        """What these writes cost beyond the input rate. Where they cost less, as on Nova, nothing can be wasted."""
+        rates = self.model and self.model.rates(writes.prompt, self.region, self.tier)
+        return -rates.for_planning().saving(writes) if rates else None
+
     def with_first(self, usage: Usage) -> "Bill":
         return self._replace(iterations=[usage, *self.iterations[1:]])
 

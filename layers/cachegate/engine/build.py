@@ -15,7 +15,7 @@ from cachegate.memory.past_calls import PastCallKeys
 from cachegate.memory.texts import CutSearch
 from cachegate.memory.uncut_texts import Uncut
 from cachegate.planning.outline import Outline
-from cachegate.planning.points import Point, first_four, hour_end_of, with_ttls
+from cachegate.planning.points import Mark, Point, first_four, hour_end_of, with_ttls
 from cachegate.planning.recall import PrefixMatch
 from cachegate.storage.background_table import TimeBudget
 from cachegate.storage.table import Key
@@ -50,12 +50,22 @@ class BuiltRequest:
     """The positions at which a text was cut."""
     searches: Sequence[CutSearch]
     uncut_texts: Uncut
+    marks: Sequence[Mark]
+    own_marks: Sequence[Mark]
+    """Those that Bedrock would have got without the gateway."""
     degraded: bool
     """The table did not say in time where its texts are cut."""
 
     @property
     def plan_input(self) -> PlanInput:
         return self.given.plan_input
+
+    @property
+    def is_automatic(self) -> bool:
+        """The planner chooses its points."""
+        asked = self.plan_input
+        may_plan = asked.planning and self.given.arm != "holdout" and asked.model.spec.caching == "points"
+        return may_plan and asked.options.mode == "auto"
 
     @property
     def is_named(self) -> bool:
@@ -105,6 +115,7 @@ def build(given: GivenRequest, merged: MergedRequest | None, now: float, table: 
     request, seams, searches = split(plan_input, whole, outline, workload, now, table if plan_input.planning else None)
     if seams:
         outline = dialect.outline(request, model, given.hash_key)
+    marks = request.marks()
     return BuiltRequest(
         given=given,
         request=request,
@@ -117,6 +128,9 @@ def build(given: GivenRequest, merged: MergedRequest | None, now: float, table: 
         seams=seams,
         searches=searches or (),
         uncut_texts=Uncut(outline, texts_left_uncut(plan_input, outline)),
+        marks=marks,
+        # A stored prompt's points exist only through the gateway, so they alone do not make a baseline.
+        own_marks=marks if marks and (not merged or given.request.marks()) else [],
         degraded=searches is None,
     )
 

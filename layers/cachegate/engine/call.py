@@ -9,7 +9,7 @@ steps. The hosts differ only in their table, their clock and the steps that they
     the plug-in     in its own process     real         all
     replay          in its own process     the log's    all
 
-Each step's rules are in a module of its own, and none of those modules calls another's step.
+Each step's rules are in a module of its own, and those modules import only from the steps before them.
 """
 
 import hmac
@@ -19,19 +19,22 @@ from dataclasses import dataclass
 
 from cachegate import logs
 from cachegate.engine.build import BuiltRequest, build, read, with_own_points
+from cachegate.engine.claim import claim
 from cachegate.engine.decide import Decision, Snapshot, decide, without_points
 from cachegate.engine.plan_input import PlanInput
-from cachegate.engine.settle import Settlement, settle
+from cachegate.engine.settle import Settlement, corrections, settle
 from cachegate.engine.stored_prompts import PromptChoice
 from cachegate.errors import RequestError
 from cachegate.jsontext import Json, dumps
 from cachegate.memory.claims import Claims
+from cachegate.memory.debts import Counter, Debts, Stakes, debt_counters, risk_counter
 from cachegate.memory.items import Found
 from cachegate.memory.pins import PinStore, ReplySummary
 from cachegate.memory.rejected_points import RejectedPoints
 from cachegate.memory.stats_cache import StatsCache
 from cachegate.memory.uncut_texts import UncutTexts
 from cachegate.planning.model import Model
+from cachegate.planning.options import Ttl
 from cachegate.planning.points import AllowedPositions, Repair
 from cachegate.planning.prices import Usage
 from cachegate.planning.recall import Recall, recall
@@ -49,6 +52,7 @@ class Engine:
         self.activity, self.prompts, self.clock, self._secret = activity, prompts, clock, secret
         self.pins, self.stats = PinStore(activity, clock), StatsCache()
         self.rejected, self.uncut_texts = RejectedPoints(clock), UncutTexts(clock)
+        self.debts = Debts(clock)
 
     def hash_key(self, team: str) -> bytes:
         """Each team has its own, so that no team's hashes say anything about another's text."""
@@ -70,6 +74,7 @@ class Call:
     model: Model
     body: bytes = b""
     """What to send to Bedrock."""
+    streams: bool = False
     id: str = ""
     """For the log."""
     plan_input: PlanInput | None = None
@@ -85,7 +90,8 @@ class Call:
 
     def __post_init__(self) -> None:
         self.table, self.time = TimeBudget(self.engine.activity), self.engine.clock()
-        self.claims = Claims(self.engine.activity, self.time)
+        self.claims = Claims(self.engine.activity, self.time, self.streams)
+        self.stakes = Stakes(self.engine.debts, self.table)
 
     def plan(self, also_read: Sequence[Key] = (), upstream_for: Callable[[Snapshot], str] = lambda _: "") -> None:
         """Builds, recalls and decides. If that fails through a fault of ours, the body gets the caller's own points.
@@ -115,36 +121,47 @@ class Call:
         uses_memory, texts = plan_input.planning and not built.degraded, engine.uncut_texts.new(built.uncut_texts)
         keys = [*built.past_calls.keys(), *stats.keys(self.time), *texts.values()] if uses_memory else []
         keys += choice.keys() if choice else []
+        debts, risks = self._counters(built, with_team=stats.is_unproven)
+        counters = [*debts, *risks.values()]
+        keys += [counter.key for counter in counters]
         self.found = found = self.table.get([*also_read, *keys]) if keys or also_read else {}
         self.degraded = built.degraded or not found.keys() >= set(keys)
+        counts = engine.debts.load(counters, found)
 
         if choice and (pinned := choice.pinned(found, built.version)):
             # The items of recent turns do not depend on the head, so those already read serve this version too.
             built = build(self._given, pinned, self.time, self.table)
         limit = engine.rejected.limit(plan_input.team, self.model.id, built.workload, built.outline)
         if self.degraded or not uses_memory:
-            return Snapshot(built, self.time, Recall.blank(built.outline), limit)
+            return Snapshot(built, self.time, Recall.blank(built.outline), limit, debts, risks, counts)
         matches = built.past_calls.matches(found)
         allowed = AllowedPositions(built.outline, self.model.spec, len(built.outline))
         estimates = stats.load(found, self.time)
         recalled = recall(allowed, built.comparable(matches), estimates, self.time, in_warm_up=stats.in_warm_up)
         text = engine.uncut_texts.compare(built.uncut_texts, texts, found, recalled, self.model.spec)
-        return Snapshot(built, self.time, recalled, limit, matches, text)
+        debts = debts if stats.is_unproven else debts[-1:]
+        return Snapshot(built, self.time, recalled, limit, debts, risks, counts, matches, text)
 
     def claim(self) -> None:
-        """Tells other calls which prefixes this one will write. With `cachegate-hold`, it waits for another writer."""
+        """Takes the right to write what was decided, or decides on less. With `cachegate-hold`, it may wait 30 s."""
         with self._despite_failure("A prefix could not be claimed"):
-            if decision := self.decision:
-                self.claims.claim(decision.to_write, decision.to_watch, decision.built.plan_input.options.hold)
+            decision = self.decision and claim(self.decision, self.claims, self.stakes, self.table)
+            if decision and decision is not self.decision:
+                self._follow(decision)
 
     def move_to(self, upstream: str) -> None:
         """Decides and claims again, for another upstream's cache, from the memory that has already been read."""
         decision, self.decision = self.decision, None  # If this fails, the last upstream's body will do.
         with self._despite_failure("Planning failed"):
-            self.claims = self.claims.withdrawn()
+            self.claims.end(cached_to=0)
+            self.claims = Claims(self.engine.activity, self.time, self.streams, self.claims.held_ms)
             if decision:
                 self._follow(decision if decision.points_rejected else decide(decision.snapshot, upstream))
         self.claim()
+
+    def note_answer(self) -> None:
+        """For a stream's first event, from which on other calls can read what this one wrote."""
+        self.claims.end(cached_to=self.decision.plan.end if self.decision else 0)
 
     def remove_points(self, rejection: str) -> Callable[[], None]:
         """For a call whose points Bedrock has rejected. If it succeeds without them, call what this returns."""
@@ -160,7 +177,8 @@ class Call:
     def settle(self, usage: Usage) -> Settlement | None:
         """Compares Bedrock's counts with what was expected, and names the outcome."""
         with self._despite_failure("A call could not be diagnosed"):
-            return settle(self.decision, self.claims.race, usage) if self.decision else None
+            if self.decision:
+                return settle(self.decision, self.claims.race, usage, reads_first=self.claims.reads_first)
         return None
 
     def remember(
@@ -172,6 +190,8 @@ class Call:
         """
         puts: list[Put] = []
         with self._despite_failure("A call could not be remembered"):
+            if self.decision:
+                self.stakes.place(corrections(self.decision, settled, self.stakes.placed), wait=False)
             puts = self._to_remember(settled, reply, self.engine.clock())
         written = self.table.write([*also_write, *puts])
         if self.decision:
@@ -188,7 +208,9 @@ class Call:
         # A call that a guardrail blocked never reached the cache.
         settled = settled if settled and settled.usage.prompt and built.plan_input.planning else None
         puts = self.prompt_choice.puts(built.version, reply, now) if self.prompt_choice else []
-        puts += self.claims.ending(wrote=bool(settled and settled.usage.read + settled.usage.write))
+        puts += self.claims.ending(
+            self.decision.plan.end if settled and settled.usage.read + settled.usage.write else 0
+        )
         if settled is None:
             return puts
         busy = snapshot.recall.estimates.calls_a_minute >= _BUSY_CALLS_A_MINUTE
@@ -198,6 +220,15 @@ class Call:
             return puts
         puts += self.engine.uncut_texts.remember(built.uncut_texts, snapshot.text, self.time)
         return puts + self._stats.save(settled.observation, now, in_warm_up=snapshot.recall.shape.in_warm_up)
+
+    def _counters(self, built: BuiltRequest, *, with_team: bool) -> tuple[list[Counter], dict[Ttl, Counter]]:
+        """What the call may have to add to, if the planner chooses its points."""
+        if not built.is_automatic:
+            return [], {}
+        ttls: set[Ttl] = {mark.ttl or "5m" for mark in built.own_marks}
+        owner = "" if self._stats.in_warm_up else built.workload
+        risks = {ttl: risk_counter(built.outline, owner, ttl, self.time) for ttl in ttls}
+        return debt_counters(built.outline, built.workload, with_team=with_team), risks
 
     def _follow(self, decision: Decision) -> None:
         self.body, self.version, self.decision = dumps(decision.body()), decision.built.version, decision

@@ -1,19 +1,29 @@
-"""Decide: from a request and a snapshot of memory to its cache points and the prefixes to claim. It does no I/O."""
+"""Decide: from a request and a snapshot of memory to its cache points, and what they risk. It does no I/O.
+
+The planner proposes the points of least expected cost. They are cut back if another call is writing the same prefix,
+or if they would risk more than the workload's allowance.
+"""
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
+from functools import partial
 
 from cachegate.engine.build import BuiltRequest
 from cachegate.jsontext import Json
-from cachegate.memory.claims import INSIDE_LAST_BLOCK
+from cachegate.memory.claims import Race
+from cachegate.memory.debts import Counter, Stake
 from cachegate.memory.uncut_texts import NewText
+from cachegate.planning.allowance import FORGIVEN_SHARE, Allowance, cost, expected, forgone
+from cachegate.planning.as_sent import as_sent
+from cachegate.planning.options import Options, Ttl
 from cachegate.planning.planner import CachePlan, plan
-from cachegate.planning.points import Mark, Repair, describe
+from cachegate.planning.points import Point, Repair, describe
+from cachegate.planning.prices import Usage
 from cachegate.planning.recall import PrefixMatch, Recall
+from cachegate.planning.reconcile import due_entry
 from cachegate.storage.table import Key
 
-_CLAIMED_TOKENS, _CLAIMED_SHARE = 500, 0.1
-"""A write is worth a claim from this size, and this share of the prefix before it."""
+_NO_RACE = Race()
 
 
 @dataclass(frozen=True, slots=True)
@@ -25,11 +35,22 @@ class Snapshot:
     recall: Recall
     limit: int | None
     """The last position that may have a point, if Bedrock has lately rejected this workload's points."""
+    debts: Sequence[Counter] = ()
+    risks: Mapping[Ttl, Counter] = field(default_factory=dict)
+    counts: Mapping[Counter, int] = field(default_factory=dict)
+    """Of those debts and risks."""
     matches: Mapping[Key, PrefixMatch] = field(default_factory=dict)
     text: NewText | None = None
 
     def cached_end(self, upstream: str) -> int:
         return self.recall.cached_end(upstream, self.built.outline.head_end)
+
+    def allows(self, stakes: Sequence[Stake]) -> bool:
+        return all(limit is None or self.counts[counter] < limit for counter, _, limit in stakes)
+
+    def repayments(self, saving: float) -> list[Stake]:
+        """A workload that owes nothing writes nothing."""
+        return [Stake(one, -round(saving)) for one in self.debts if saving >= 1 and self.counts[one] > 0]
 
 
 @dataclass(frozen=True, slots=True)
@@ -38,15 +59,16 @@ class Decision:
     recall: Recall
     """The snapshot's, for the cache of the upstream that was chosen."""
     plan: CachePlan
-    own_marks: Sequence[Mark]
-    """The points that the caller would have sent without the gateway."""
-    points_rejected: bool
+    own_points: Sequence[Point]
+    """Those that Bedrock would have got without the gateway."""
+    points_rejected: bool = False
     """Bedrock has rejected cache points on this call, or lately on its workload."""
-    to_write: Mapping[int, bytes]
-    """By position, the large prefixes that it will write."""
-    to_watch: Mapping[int, bytes]
-    """Some that it will not. Nobody waits for these, but their claims show a fan-out: in a workload that was thought
-    to have none, or of questions that each share one text with their document."""
+    stakes: Sequence[Stake] = ()
+    """What the plan adds to its workload's debt and risk, or pays off. They are counted before it is sent."""
+    is_limited: bool = False
+    """The allowance did not cover all that the planner proposed."""
+    is_warm: bool = False
+    """It carries on a conversation and reads more than it writes, so it waits for no claim and no count."""
 
     @property
     def built(self) -> BuiltRequest:
@@ -64,45 +86,71 @@ class Decision:
         return self.built.plan_input.dialect.write_plan(self.built.request, self.plan)
 
 
-def decide(snapshot: Snapshot, upstream: str) -> Decision:
+def decide(snapshot: Snapshot, upstream: str, race: Race = _NO_RACE) -> Decision:
+    """`race` is what the claims of an earlier decision found."""
     built, recall, limit = snapshot.built, snapshot.recall.on(upstream), snapshot.limit
-    plan_input, in_holdout = built.plan_input, built.given.arm == "holdout"
-    options, marks = plan_input.options, built.request.marks()
+    outline, plan_input, in_holdout = built.outline, built.plan_input, built.given.arm == "holdout"
+    model, options = plan_input.model, plan_input.options
     if (in_holdout or not plan_input.planning) and options.mode != "off":
         options = replace(options, mode="manual")
-    # A stored prompt's points exist only through the gateway, so they alone do not make a baseline.
-    own_marks = marks if marks and (not options.prompt or built.given.request.marks()) else []
-    planned = plan(
-        built.outline, plan_input.model, own_marks if in_holdout else marks, options, recall, limit, built.seams
-    )
-    return Decision(snapshot, recall, planned, own_marks, limit == 0, *_prefixes_to_claim(snapshot, recall, planned))
+    own_points = plan(outline, model, built.own_marks, Options(mode="manual"), recall).points if built.own_marks else []
+    marks = built.own_marks if in_holdout else built.marks
+    propose = partial(plan, outline, model, marks, options, recall, limit, built.seams)
+    decision = Decision(snapshot, recall, propose(), own_points, points_rejected=limit == 0)
+    return _within_allowance(decision, propose, race) if decision.plan.automatic else decision
 
 
 def without_points(decision: Decision) -> Decision:
     planned = CachePlan([], [*decision.plan.repairs, Repair("points-refused", "all")])
-    return replace(decision, plan=planned, points_rejected=True, to_write={}, to_watch={})
+    return replace(decision, plan=planned, points_rejected=True, stakes=())
 
 
-def _prefixes_to_claim(
-    snapshot: Snapshot, recall: Recall, planned: CachePlan
-) -> tuple[dict[int, bytes], dict[int, bytes]]:
-    outline, plan_input, text = snapshot.built.outline, snapshot.built.plan_input, snapshot.text
-    waits = bool(plan_input.options.hold)
-    if not recall.remembered or not (waits or recall.shape.turn == "first"):
-        return {}, {}
-    cached = outline.sizes[recall.live[-1].position] if recall.live else 0
+def _within_allowance(proposed: Decision, propose: partial[CachePlan], race: Race) -> Decision:
+    """The first plan that is allowed: the proposal, then one that writes only what has come back, then only reads."""
+    snapshot, recall, built = proposed.snapshot, proposed.recall, proposed.built
+    sizes, model, options = built.outline.sizes, built.plan_input.model, built.plan_input.options
+    ratios, own = model.ratios(), Usage(input=sizes[-1])
+    if proposed.own_points:
+        matches = snapshot.matches.values()
+        own = as_sent(sizes, model.spec, proposed.own_points, matches, own, snapshot.time, seams=built.seams).usage
+    allowed = Allowance.of(recall.estimates, cost(own, ratios), options.ttl)
 
-    def is_large(size: int) -> bool:
-        return size >= plan_input.model.spec.minimum and size - cached >= max(_CLAIMED_TOKENS, cached * _CLAIMED_SHARE)
+    # A conversation's next turn has come back. So has a fan-out's prefix, by the word of a caller who will wait for it.
+    returned_end = len(sizes) if recall.shape.turn in ("reply", "tool") or options.hold else recall.shape.seen_end
+    choices = [(None, allowed.new), (returned_end, allowed.returned), (0, allowed.returned)]
+    refused = 0
+    for write_end, limit in choices if race.writing_to is None else [(race.answered_to, allowed.returned)]:
+        planned = proposed.plan if write_end is None else propose(write_end=write_end)
+        ours = _expected(proposed, planned, race)
+        losses = forgone(_with_others_write(ours, sizes, race), own, ratios) if snapshot.risks else {}
+        stakes = [Stake(one, losses[ttl], allowed.forgone) for ttl, one in snapshot.risks.items() if losses[ttl] > 0]
+        if not snapshot.allows(stakes):
+            planned, stakes = propose(write_end=write_end, keeps_marks=True), []
+            ours = _expected(proposed, planned, race)
+        missed = recall.estimates.miss_rate * max(ours.read - own.read, 0) * (ratios.write_5m - ratios.read)
+        extra = round(cost(ours, ratios) + missed - cost(own, ratios))
+        stakes += [Stake(counter, extra, limit) for counter in snapshot.debts if extra > 0]
+        if snapshot.allows(stakes):
+            refused *= planned.points != proposed.plan.points
+            stakes += snapshot.repayments(max(-extra, 0) + refused * FORGIVEN_SHARE)
+            is_warm = recall.shape.turn != "first" and ours.read > ours.write
+            return replace(proposed, plan=planned, stakes=stakes, is_limited=refused > 0, is_warm=is_warm)
+        refused = refused or extra
 
-    to_write, to_watch, upstream, before_last = {}, {}, recall.upstream.encode(), len(outline) - 1
-    if text and text.document and is_large(outline.sizes[before_last] + text.document.tokens):
-        to_watch[INSIDE_LAST_BLOCK] = outline.digest(outline.prefix(before_last), text.document_checksum, upstream)
-    for position, _ in planned.points:
-        # A last block after a shared prefix is seldom shared itself, and every new chat would claim one.
-        # A claim inside that block shows a fan-out as well, and saves a write.
-        if is_large(outline.sizes[position]) and (waits or position < len(outline) or not (cached or to_watch)):
-            to_write[position], cached = outline.prefix(position) + upstream, outline.sizes[position]
-    if planned.declined and is_large(outline.sizes[before_last]):
-        to_watch[before_last] = outline.digest(b"declined", outline.prefix(before_last))
-    return to_write, to_watch
+    # Even its reads are expected to cost more than they save, because Bedrock keeps missing them.
+    manual = plan(built.outline, model, built.own_marks, Options(mode="manual"), recall, snapshot.limit, built.seams)
+    planned, stakes = replace(manual, automatic=True, declined=True), snapshot.repayments(refused * FORGIVEN_SHARE)
+    return replace(proposed, plan=planned, stakes=stakes, is_limited=True)
+
+
+def _expected(proposed: Decision, planned: CachePlan, race: Race) -> Usage:
+    spec = proposed.built.plan_input.model.spec
+    due, answered_to = due_entry(planned.points, proposed.recall, spec), race.answered_to
+    read_end = max(due.position if due else 0, answered_to if answered_to <= planned.end else 0)
+    return expected(proposed.built.outline.sizes, spec, planned.points, read_end)
+
+
+def _with_others_write(ours: Usage, sizes: Sequence[int], race: Race) -> Usage:
+    """What another call is surely writing will be there for later calls, as if this one had read it."""
+    written = max(sizes[race.writing_to or 0] - ours.read - ours.write, 0) if race.is_sure else 0
+    return replace(ours, read=ours.read + written, input=ours.input - written)

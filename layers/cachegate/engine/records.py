@@ -43,11 +43,13 @@ def with_outcome(
     # A call that was not planned went as it was sent.
     as_sent = settled.as_sent if settled else None if call.decision else first
     would_have = bill.with_first(as_sent).price().cost_usd if as_sent else None
+    unread = settled.unread if settled else None if first.read + first.write else first
     record = replace(
         record,
         offsets=settled.offsets if settled else None,
         fees_left_out=bill.fees_left_out,
         cost_usd=price.cost_usd,
+        wasted_usd=bill.premium(unread) if unread else None,
         saved_usd=price.saved_usd,
         lost_usd=price.lost_usd,
         charged_usd=price.charged_usd,

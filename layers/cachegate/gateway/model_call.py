@@ -50,6 +50,7 @@ class ModelCall(Call):
             engine=services.engine,
             model=request.model,
             body=request.raw_body,
+            streams=request.streams,
             id=http.id,
             plan_input=given and replace(given, planning=caller.planning, holdout=caller.holdout),
             http=http,

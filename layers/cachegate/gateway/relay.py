@@ -57,7 +57,7 @@ def stream(call: ModelCall, response: BedrockResponse, record: RecordCall) -> It
                 error_frame = frame
                 raise CallError.of_frame(frame.error, frame.payload)
             if is_first:
-                call.claims.announce_answer()
+                call.note_answer()
             # Its checksum says that it is whole. That we cannot read it is no reason to keep it from the caller.
             with suppress(*_UNREADABLE):
                 meter.event(frame.event, json.loads(frame.payload))

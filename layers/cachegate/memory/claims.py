@@ -1,131 +1,170 @@
 """A claim is an item which says that a call is writing a prefix to Bedrock's cache.
 
-An entry is readable only once its writer has begun to answer, so calls that come together all pay to write it. The call
-that wins the claim goes ahead. With `cachegate-hold` the others wait for its answer, and without it they at least learn
-why they missed.
+An entry is readable only once its writer has begun to answer, so calls that come together would all pay to write it.
+The call that wins the claim writes. With `cachegate-hold` the others wait for its answer, and without it they go at
+once and leave the prefix unwritten.
 """
 
 import time
 from collections.abc import Mapping, Sequence
-from concurrent.futures import Future, wait
+from concurrent.futures import Future
 from dataclasses import dataclass, field
 from functools import partial
 from typing import NamedTuple
 
 from cachegate.memory import items
-from cachegate.storage.background_table import READ_SECONDS, BackgroundTable, TimeBudget
-from cachegate.storage.table import Key, Put, Write
+from cachegate.planning.reuse_stats import SOON
+from cachegate.storage.background_table import READ_SECONDS, BackgroundTable, TimeBudget, refused
+from cachegate.storage.table import Item, Key, Put, Write
 
 _KEPT_SECONDS = 60
 _POLL_SECONDS = 0.1
 _MOST_WRITERS = 2
 """If a writer fails, one of those waiting takes its place. If that one fails too, they all go."""
-_WRITING, _ANSWERED = items.pack(None), items.pack(True)
+_SURELY_SECONDS, _PROBABLY_SECONDS = 0.25, 3
+"""A buffered call cannot tell when its answer begins. For this long, it surely or probably has not."""
+ANSWERED = items.pack(True)
 
 INSIDE_LAST_BLOCK = 0
 """Stands in for the position of a prefix that ends inside the last block, which only a cut could cache."""
 
 
 class Race(NamedTuple):
-    """What a call learned of others that were writing its prefixes."""
+    """What a call learned of others that were sending its prefixes."""
 
-    taken: Sequence[int]
+    taken: Sequence[int] = ()
     """The positions of those that another call had claimed."""
-    waited_to: int
-    """The position of the longest whose writer was waited for and began to answer, or 0."""
+    answered_to: int = 0
+    """The longest whose writer has begun to answer, so that it can be read."""
+    writing_to: int | None = None
+    """The longest that is probably still being written."""
+    is_sure: bool = False
 
 
 @dataclass
 class Claims:
     """One call's claims, by the position of each prefix."""
 
-    table: BackgroundTable
+    activity: BackgroundTable
     now: float
+    streams: bool = False
+    """The call will say when its answer begins."""
     held_ms: float | None = None
-    """None if the call did not wait."""
-    _waited_to: int = 0
+    """None if the call did not wait for a writer."""
     _made: dict[int, tuple[Put, Future[list[Write]]]] = field(default_factory=dict)
+    _race: Race = field(default_factory=Race)
+    _first_read: Future[list[Write]] | None = None
 
-    def claim(self, to_write: Mapping[int, bytes], to_watch: Mapping[int, bytes], hold_seconds: float) -> None:
-        if hold_seconds:
-            self.hold(to_write, hold_seconds)
-        if prefixes := to_watch if hold_seconds else {**to_write, **to_watch}:
-            self.make(prefixes)
+    def watch(self, prefixes: Mapping[int, bytes]) -> None:
+        """Claims prefixes that the call will not write, to learn by its end whether others were sending them."""
+        if prefixes:
+            self._note(puts := self._puts(prefixes), self.activity.write(list(puts.values())))
 
-    def make(self, prefixes: Mapping[int, bytes]) -> None:
-        """Does not wait for the table's answer."""
-        expires = int(self.now) + _KEPT_SECONDS
-        puts = [Put(items.key("claim", prefix), _WRITING, expires, {"format": None}) for prefix in prefixes.values()]
-        answer = self.table.write(puts)
-        self._made |= {position: (put, answer) for position, put in zip(prefixes, puts, strict=True)}
+    def claim(self, prefixes: Mapping[int, bytes], table: TimeBudget) -> None:
+        """Claims prefixes, and looks at any claim that another call has. A table that is late leaves them ours."""
+        self._note(puts := self._puts(prefixes), table.write_now(list(puts.values())))
+        if lost := {position: puts[position].key for position in prefixes if self._won(position) is False}:
+            found = table.get(list(lost.values()))
+            for position, key in sorted(lost.items()):
+                self._note_writer(position, found.get(key, puts[position].item))
 
     def hold(self, prefixes: Mapping[int, bytes], seconds: float) -> None:
         """Claims each prefix, and waits for the writer of any that is taken. Gives up as soon as the table is slow.
 
         The shortest prefix goes first, so a call never waits for one that is waiting for it.
         """
-        began = time.monotonic() - (self.held_ms or 0) / 1000  # A wait on another upstream counts too.
         for position, prefix in sorted(prefixes.items()):
             for _ in range(_MOST_WRITERS):
-                self.make({position: prefix})
-                put, answer = self._made[position]
-                wait([answer], max(min(READ_SECONDS, began + seconds - time.monotonic()), 0))
+                puts = self._puts({position: prefix})
+                self._note(puts, TimeBudget(self.activity).write_now([puts[position]]))
                 if (won := self._won(position)) is None:
                     return
                 if won:
                     break
-                answered = self._wait_for_writer(put.key, began + seconds)
-                self.held_ms = round((time.monotonic() - began) * 1000, 2)
-                if answered is None:
-                    return
-                if answered:
-                    self._waited_to = position
+                # A wait on another upstream counts too.
+                claim, waited = self.wait_for_writer(puts[position].key, seconds - (self.held_ms or 0) / 1000)
+                self.held_ms = round((self.held_ms or 0) + waited * 1000, 2)
+                self._note_writer(position, claim)
+                if claim is not None:
+                    if self._race.answered_to < position:
+                        return
                     break
+
+    def wait_for_writer(self, key: Key, seconds: float) -> tuple[Item | None, float]:
+        """The claim as it was last read, and the seconds waited. It is None if the writer failed."""
+        began, claim = time.monotonic(), self.writing()
+        while (left := began + seconds - time.monotonic()) > READ_SECONDS:
+            if key not in (found := TimeBudget(self.activity).get([key])):
+                break
+            if (latest := found[key]) is None or items.unpack(latest, bool):
+                return latest, time.monotonic() - began
+            claim = latest
+            time.sleep(min(_POLL_SECONDS, left))
+        return claim, time.monotonic() - began
+
+    def claim_first_read(self, prefix: bytes) -> None:
+        """Of calls that read a new entry together, only one may count its premium as paid off."""
+        put = Put(items.key("read", prefix), ANSWERED, int(self.now) + SOON, {"format": None})
+        self._first_read = self.activity.write([put])
+
+    @property
+    def reads_first(self) -> bool:
+        return not (self._first_read and refused(self._first_read))
 
     @property
     def race(self) -> Race:
-        return Race([position for position in self._made if self._won(position) is False], self._waited_to)
+        return self._race._replace(taken=[position for position in self._made if self._won(position) is False])
 
-    def announce_answer(self) -> None:
-        """Lets the waiting calls go while this one's stream runs on."""
-        if puts := self.ending(wrote=True):
-            self.table.write(puts)
+    def won(self) -> list[Key]:
+        return [put.key for position, (put, _) in self._made.items() if self._won(position)]
 
-    def withdrawn(self) -> "Claims":
-        """Ends the claims of a call that moves to another upstream, and gives it a fresh set."""
-        if puts := self.ending(wrote=False):
-            self.table.write(puts)
-        return Claims(self.table, self.now, self.held_ms)
+    def end(self, cached_to: int) -> None:
+        """Ends the claims at once: when a stream begins, so that waiting calls go, or when the call moves."""
+        if puts := self.ending(cached_to):
+            self.activity.write(puts)
 
-    def ending(self, *, wrote: bool) -> Sequence[Put]:
-        """The writes that end this call's claims. One that wrote nothing withdraws them, by expiring them.
+    def ending(self, cached_to: int) -> list[Put]:
+        """The writes that end this call's claims. Those past `cached_to` are withdrawn, by expiring them.
 
         A claim that the table has yet to answer is ended when it does, or calls would wait for a writer that has gone.
         """
-        expires, puts = int(self.now) + (_KEPT_SECONDS if wrote else -_KEPT_SECONDS), []
+        puts = []
         for position, (claim, answer) in self._made.items():
-            end = Put(claim.key, _ANSWERED, expires)
+            lasts = _KEPT_SECONDS if INSIDE_LAST_BLOCK < position <= cached_to else -_KEPT_SECONDS
+            end = Put(claim.key, ANSWERED, int(self.now) + lasts)
             if not answer.done():
                 answer.add_done_callback(partial(self._end_if_won, position, end))
             elif self._won(position):
                 puts.append(end)
         return puts
 
+    def writing(self) -> Item:
+        """The item of a claim that this call makes."""
+        return items.pack(None) | {
+            "since_ms": round(self.now * 1000 + (self.held_ms or 0)),
+            "streams": int(self.streams),
+        }
+
+    def _puts(self, prefixes: Mapping[int, bytes]) -> dict[int, Put]:
+        item, expires = self.writing(), int(self.now) + _KEPT_SECONDS
+        return {at: Put(items.key("claim", prefix), item, expires, {"format": None}) for at, prefix in prefixes.items()}
+
+    def _note(self, puts: Mapping[int, Put], answer: Future[list[Write]]) -> None:
+        self._made |= {position: (put, answer) for position, put in puts.items()}
+
+    def _note_writer(self, position: int, claim: Item | None) -> None:
+        if items.unpack(claim, bool):
+            self._race = Race(answered_to=position)
+        elif claim:
+            age = 0 if claim.get("streams") else self.now + ((self.held_ms or 0) - claim.get("since_ms", 0)) / 1000
+            if age < _PROBABLY_SECONDS:
+                self._race = self._race._replace(writing_to=position, is_sure=age < _SURELY_SECONDS)
+
     def _end_if_won(self, position: int, end: Put, _: Future[list[Write]]) -> None:
         if self._won(position):
-            self.table.write([end])
+            self.activity.write([end])
 
     def _won(self, position: int) -> bool | None:
         """None until the table has answered."""
         put, answer = self._made[position]
         return put not in answer.result() if answer.done() and not answer.exception() else None
-
-    def _wait_for_writer(self, key: Key, deadline: float) -> bool | None:
-        """True once it has begun to answer, False if it failed, and None if time ran out or the table was slow."""
-        while deadline - time.monotonic() > READ_SECONDS:
-            if key not in (found := TimeBudget(self.table).get([key])):
-                return None
-            if found[key] is None or items.unpack(found[key], bool):
-                return found[key] is not None
-            time.sleep(min(_POLL_SECONDS, max(deadline - time.monotonic(), 0)))
-        return None

@@ -149,6 +149,10 @@ def _is_due(stored: PastCall, now: float) -> bool:
     return age >= _STALEST_SECONDS or (age >= _HOT_SECONDS and now - stored.ended >= random.uniform(0, _HOT_SECONDS))
 
 
+def _identity(entry: CacheEntry) -> tuple[object, ...]:
+    return entry.position, entry.ttl, entry.upstream, bool(entry.unread)
+
+
 def _is_up_to_date(stored: PrefixMatch, new: PastCall, length: int, busy: bool) -> bool:
     """Whether a stored item is recent enough, and says enough, to be left as it is."""
     shared, old = stored
@@ -158,7 +162,6 @@ def _is_up_to_date(stored: PrefixMatch, new: PastCall, length: int, busy: bool) 
         return busy and shared < old.shape.length
 
     def has_all(stored: list[CacheEntry], entries: list[CacheEntry]) -> bool:
-        live = {(one.position, one.ttl, one.upstream) for one in stored if one.expires > new.time + _HOT_SECONDS}
-        return all((one.position, one.ttl, one.upstream) in live for one in entries)
+        return {*map(_identity, entries)} <= {_identity(one) for one in stored if one.expires > new.time + _HOT_SECONDS}
 
     return old.shape.seen_end >= length and has_all(old.entries, new.entries) and has_all(old.as_sent, new.as_sent)

@@ -14,6 +14,7 @@ from cachetools import LRUCache
 from cachegate.memory import items
 from cachegate.planning.outline import Outline
 from cachegate.planning.reuse_stats import NO_ESTIMATES, Observation, ReuseEstimates, ReuseStats
+from cachegate.storage.background_table import refused
 from cachegate.storage.table import Item, Key, Put, Write
 
 _KEPT_SECONDS = 30 * 86400
@@ -102,6 +103,11 @@ class WorkloadStats:
     def in_warm_up(self) -> bool:
         return self._team_prior is not None and self._own.estimates.total_calls < _WARM_UP_CALLS
 
+    @property
+    def is_unproven(self) -> bool:
+        """It has no name, and has yet to show a saving, so it may be one of very many that differ only in looks."""
+        return self.in_warm_up or (self._team_prior is not None and self._own.estimates.saved <= 0)
+
     def keys(self, now: float) -> list[Key]:
         """The items that this call is to read, and to store when it ends."""
         if self._own.start_sync(now):
@@ -116,6 +122,8 @@ class WorkloadStats:
             prior.load(found[prior.key], now)
         if own in self._syncing:
             own.load(found[own.key], now, prior.estimates if prior and self.in_warm_up else NO_ESTIMATES)
+        if prior and self.in_warm_up:
+            return own.estimates._replace(mean_cost=prior.estimates.mean_cost, saved=prior.estimates.saved)
         return own.estimates
 
     def save(self, observation: Observation, now: float, *, in_warm_up: bool) -> list[Put]:
@@ -123,15 +131,15 @@ class WorkloadStats:
         self._own.observe(observation, now)
         returned = [back for back in observation.returned if back.from_warm_up]
         if self._team_prior and (in_warm_up or returned):
-            sent = observation.sent if in_warm_up else []
-            self._team_prior.observe(Observation(observation.time, sent, returned, None), now)
+            own = observation if in_warm_up else Observation(observation.time, [], [], None)
+            self._team_prior.observe(own._replace(returned=returned, provider_missed=None), now)
         self._saves = [(stats, put) for stats in self._syncing if (put := stats.start_save(now))]
         return [put for _, put in self._saves]
 
     def finish_saves(self, written: Future[list[Write]]) -> None:
         # After an error a put may have landed. Losing a few observations is better than counting them twice.
         for stats, put in self._saves:
-            stats.finish_save(put, conflict=not written.exception() and put in written.result())
+            stats.finish_save(put, conflict=put in refused(written))
 
 
 class StatsCache:

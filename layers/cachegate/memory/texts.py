@@ -17,7 +17,7 @@ from cachegate.memory.items import Found
 from cachegate.memory.past_calls import KEPT_SECONDS
 from cachegate.planning.cuts import LongText, TextSketch, UsualTail, guessed_cut, is_worth_a_cut, learned_cuts, with_cut
 from cachegate.planning.reuse_stats import LATER, SOON
-from cachegate.storage.background_table import TimeBudget
+from cachegate.storage.background_table import TimeBudget, refused
 from cachegate.storage.table import Key, Put
 
 _MOST_READS = 4
@@ -134,8 +134,7 @@ def search(searches: Sequence[CutSearch], table: TimeBudget, *, at_once: bool) -
         return False
     if not (at_once and (puts := [one.first_of_its_branch for one in searches if one.first_of_its_branch])):
         return True
-    written = table.write(puts)
-    taken = written.result() if written.done() and not written.exception() else []
+    taken = refused(table.write_now(puts))
     return _read_levels([one for one in searches if one.first_of_its_branch in taken], table)
 
 

@@ -33,7 +33,7 @@ def as_sent(
     actual: Usage,
     now: float,
     *,
-    provider_missed: bool,
+    provider_missed: bool = False,
     seams: Sequence[int] = (),
 ) -> AsSent:
     """`sizes` are the estimates at each position, which are scaled to the prompt that Bedrock counted."""

@@ -8,6 +8,7 @@ Reason = Literal[
     "settings-changed", "model-changed", "prompt-version-changed", "concurrent-write", "declined",
     "unsupported", "self-caching", "refused", "no-place", "off", "out-of-reach", "unmarked", "after-document",
     "provider-miss", "upstream-changed", "unsplit", "unsplit-system", "raced-text", "holdout", "early-point",
+    "over-allowance",
 ]  # fmt: skip
 
 
@@ -119,6 +120,11 @@ CAUSES: dict[Reason, Cause] = {
         "not-worth-caching",
         "this workload rarely sends such content again, so it was not written",
         "None is needed: writing resumes when reuse does. To overrule, mark the request in manual mode.",
+    ),
+    "over-allowance": Cause(
+        "not-worth-caching",
+        "too many of this workload's writes have not been read yet, so this one was not written",
+        "None is needed: writing resumes when they are read. To overrule, mark the request with a cache point.",
     ),
     "unsupported": Cause(
         "unsupported-model",

@@ -55,8 +55,9 @@ class FinishedCall:
     """The longest prefix that another call was writing at the same time."""
     points_rejected: bool = False
     shared_text: SharedText | None = None
-    waited_to: int = 0
-    """The longest prefix whose writer this call waited for, and saw begin to answer."""
+    answered_to: int = 0
+    """The longest of those whose writer had begun to answer."""
+    over_allowance: bool = False
     in_holdout: bool = False
     seams: Sequence[int] = ()
     raced_text: SharedText | None = None
@@ -164,7 +165,9 @@ def _never_cached(call: FinishedCall) -> _Miss:
     lost = call.tokens_past_read(seen_end)
     if not plan.automatic and seen_end < plan.points[0].position and lost > call.spec.minimum:
         return _Miss("unmarked", call.outline.place(seen_end), lost)
-    return _Miss("declined" if plan.declined and not call.usage.write else "first-seen")
+    if plan.declined and not call.usage.write:
+        return _Miss("over-allowance" if call.over_allowance else "declined")
+    return _Miss("first-seen")
 
 
 def _unread(call: FinishedCall) -> _Miss | None:
@@ -174,7 +177,7 @@ def _unread(call: FinishedCall) -> _Miss | None:
     if result.missed and result.due:
         misses.append(_Miss("provider-miss", None, result.due.tokens - call.usage.read))
     if call.raced_to > result.read_end and (call.usage.write or call.plan.declined):
-        reason: Reason = "concurrent-write" if call.raced_to > call.waited_to else "provider-miss"
+        reason: Reason = "concurrent-write" if call.raced_to > call.answered_to else "provider-miss"
         misses.append(_Miss(reason, None, call.tokens_past_read(call.raced_to)))
     for entry in recall.live[-1:]:
         if entry != result.due and entry.position > result.read_end:
@@ -241,9 +244,10 @@ def _change(call: FinishedCall, parted: PrefixMatch) -> _Miss:
 
 
 def _is_a_variable(call: FinishedCall, change: _Miss) -> bool:
-    """A stored prompt's variables are meant to differ between conversations, so long as most of it is still read."""
+    """A stored prompt's variables are meant to differ between conversations, so long as most of it precedes them."""
     begins = call.fingerprints.version is not None and call.is_first_turn
-    return begins and change.reason == "system-changed" and change.lost_tokens < call.usage.read
+    fixed = max(call.usage.read, round(call.outline.sizes[call.recall.shape.seen_end] * call.result.scale))
+    return begins and change.reason == "system-changed" and change.lost_tokens + call.usage.read - fixed < fixed
 
 
 def _tools_change(ours: Fingerprints, theirs: Fingerprints) -> Reason:

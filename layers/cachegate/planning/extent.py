@@ -41,8 +41,13 @@ class _Costs(NamedTuple):
     hour: float
 
 
-def choose(allowed: AllowedPositions, recall: Recall, ratios: Rates, ttls: tuple[Ttl, ...]) -> Extent:
-    """`ttls` are those that may be used. Of equally cheap extents, the longest with the least at 1h is chosen."""
+def choose(
+    allowed: AllowedPositions, recall: Recall, ratios: Rates, ttls: tuple[Ttl, ...], write_end: int | None = None
+) -> Extent:
+    """`ttls` are those that may be used. Of equally cheap extents, the longest with the least at 1h is chosen.
+
+    Nothing past `write_end` is written.
+    """
     outline = allowed.outline
     live = [entry for entry in recall.live if entry.position <= allowed.limit]
     read_end = live[-1].position if live else 0
@@ -51,10 +56,18 @@ def choose(allowed: AllowedPositions, recall: Recall, ratios: Rates, ttls: tuple
 
     runs = block_runs(outline, recall.shape)
     stops = sorted({0, read_end, hour_read_end, *(allowed.safe(run.end) for run in runs)})
+    if write_end is not None:
+        if write_end <= read_end:
+            return Extent(hour_read_end if "1h" in ttls else 0, read_end)
+        stops = sorted({stop for stop in stops if stop <= write_end} | {allowed.safe(write_end)})
+    # A point that is too short to cache makes no entry.
+    entry_ends = [stop for stop in stops if outline.sizes[stop] >= allowed.spec.minimum * CLEARLY_SHORT]
     edges = sorted({*stops, *(run.end for run in runs)})
     spans = []
     for start, end in pairwise(edges):
-        run = next(run for run in runs if run.end >= end)
+        # A block can be read only as part of an entry, so it has the odds of that entry's last block.
+        entry_end = next((stop for stop in entry_ends if stop >= end), end)
+        run = next(run for run in runs if run.end >= entry_end)
         estimates = recall.estimates
         if read_end < end <= expired_head_end:
             estimates = estimates.after_pause(run.group)
@@ -68,19 +81,21 @@ def choose(allowed: AllowedPositions, recall: Recall, ratios: Rates, ttls: tuple
         """Less the cost of caching nothing, which is the same for every extent."""
         return hour[extent.hour_end] + short[extent.end] - short[extent.hour_end] - uncached[extent.end]
 
-    # A point that is too short to cache makes no entry, so an hour that ended there would be bought and not given.
-    hour_ends = [stop for stop in stops if outline.sizes[stop] >= allowed.spec.minimum * CLEARLY_SHORT]
+    ends = sorted({0, read_end, *entry_ends}) if entry_ends else stops
 
     def feasible() -> Iterator[Extent]:
-        for end in reversed([stop for stop in stops if stop >= read_end]):
+        for end in reversed([stop for stop in ends if stop >= read_end]):
             if "5m" in ttls:
                 yield Extent(hour_read_end if "1h" in ttls else 0, end)
             if "1h" in ttls:
                 # Any 5m point would read a live 5m entry, and cut the life of all that is written after it.
-                splits = hour_ends if "5m" in ttls and read_end == hour_read_end else [end]
+                splits = entry_ends if "5m" in ttls and read_end == hour_read_end else [end]
                 yield from (Extent(stop, end) for stop in splits if hour_read_end <= stop <= end)
 
-    return min(feasible(), key=lambda extent: round(cost(extent), _COST_DIGITS))
+    best = min(feasible(), key=lambda extent: round(cost(extent), _COST_DIGITS))
+    too_short = max(stop for stop in stops if stop not in entry_ends or not stop)
+    # Sizes are estimates, so a prefix that looks too short may still get a point.
+    return choose(allowed, recall, ratios, ttls, too_short) if entry_ends and too_short and not best.end else best
 
 
 def _costs(

@@ -57,6 +57,11 @@ def is_in_head(group: str) -> bool:
     return group.removeprefix("new ").startswith(("tools", "system"))
 
 
+def is_opening(group: str) -> bool:
+    """Whether its blocks are a conversation's first messages, sent for the first time."""
+    return group.startswith("first")
+
+
 def _groups(outline: Outline, shape: RequestShape, index: int) -> tuple[str, str]:
     block = outline.blocks[index]
     if block.section == "tools":

@@ -40,6 +40,11 @@ class CachePlan:
     declined: bool = False
     """Part of the request was left uncached because this workload does not send such content again."""
 
+    @property
+    def end(self) -> int:
+        """The position of the last point, or 0."""
+        return self.points[-1].position if self.points else 0
+
 
 def plan(
     outline: Outline,
@@ -49,10 +54,14 @@ def plan(
     recall: Recall,
     limit: int | None = None,
     seams: Sequence[int] = (),
+    *,
+    write_end: int | None = None,
+    keeps_marks: bool = False,
 ) -> CachePlan:
     """`limit` keeps points at or before a position, where Bedrock has rejected later ones.
 
-    `seams` are the positions at which a text was cut.
+    `seams` are the positions at which a text was cut. The planner writes nothing past `write_end`. With `keeps_marks`,
+    it writes at least what the caller asked for.
     """
     spec = model.spec
     if options.mode == "off" or spec.caching in ("implicit", "none"):
@@ -66,7 +75,10 @@ def plan(
     automatic = options.mode == "auto" and spec.caching == "points"
     if automatic:
         allowed = replace(allowed, chosen=frozenset(point.position for point in marked))
-        extent = _with_callers_hour(marked, choose(allowed, recall, model.ratios(), ttls), outline, recall, ttls)
+        extent = choose(allowed, recall, model.ratios(), ttls, write_end)
+        if keeps_marks:
+            extent = _with_marks(marked, extent, recall, ttls)
+        extent = _with_callers_hour(marked, extent, outline, recall, ttls)
         points = with_ttls(first_four(_ranked(allowed, extent, marked, recall, seams)), extent.hour_end)
         declined = extent.end < allowed.safe(len(outline))
     else:
@@ -81,6 +93,15 @@ def plan(
         if placed.get(position) != ttl:
             repairs.append(Repair("ttl-changed" if position in placed else "point-dropped", outline.place(position)))
     return CachePlan(points, repairs, automatic, declined)
+
+
+def _with_marks(marked: Sequence[Point], extent: Extent, recall: Recall, ttls: tuple[Ttl, ...]) -> Extent:
+    """A 1h point cannot read a 5m entry, so a conversation that is on 5m stays there."""
+    end = max(extent.end, marked[-1].position if marked else 0)
+    if "5m" not in ttls:
+        return Extent(end, end)
+    is_on_5m = bool(recall.live) and recall.live[-1].ttl == "5m" and recall.live[-1].position <= hour_end_of(marked)
+    return Extent(extent.hour_end if is_on_5m or "1h" not in ttls else max(extent.hour_end, hour_end_of(marked)), end)
 
 
 def _with_callers_hour(

@@ -24,6 +24,8 @@ class CacheEntry(Struct, frozen=True, array_like=True):
     """Whether `tokens` is Bedrock's own count."""
     upstream: str = ""
     """Whose cache it is in. Empty for the gateway's own Region and account."""
+    unread: int = 0
+    """The tokens that were written for it, past the entry before it, and that no call has read yet."""
 
 
 class Fingerprints(Struct, frozen=True, array_like=True):
@@ -152,7 +154,9 @@ def recall(
     for shared, past_call in matches:
         for entry in past_call.entries:
             known = latest.get(key := (entry.position, entry.ttl, entry.upstream))
-            if entry.position <= shared and (known is None or entry.expires > known.expires):
+            if entry.position <= shared and (
+                not known or (entry.expires, known.unread) > (known.expires, entry.unread)
+            ):
                 latest[key] = entry
     entries = sorted(latest.values(), key=_shortest_first)
     live, elsewhere = _by_upstream([entry for entry in entries if entry.expires > now], "")
@@ -173,23 +177,21 @@ def recall(
 
 
 def after_race(
-    outline: Outline, recalled: Recall, raced_to: int, now: float, *, inside_last: bool = False
+    outline: Outline, recalled: Recall, raced_to: int, read_to: int, now: float
 ) -> tuple[list[SentTokens], list[ReturnedTokens]]:
     """What was sent and what returned, given that another call was sending the same prefix at the same time.
 
-    Neither could recall the other. Left so, a fan-out would count as many documents that never came back.
-    `inside_last` says that the other call shared most of the last block, and perhaps all of it.
+    Neither could recall the other, so a fan-out would count as many documents. It counts as one, which came back only
+    as far as `read_to`: where this call read it, or would have waited to. So writes that only ever race come to a stop.
     """
     shape, sizes = recalled.shape, outline.sizes
-    shared = {
-        run.group: sizes[run.end] - sizes[run.start] for run in block_runs(outline, shape, shape.seen_end, raced_to)
-    }
+
+    def tokens_to(end: int) -> dict[str, int]:
+        return {run.group: sizes[run.end] - sizes[run.start] for run in block_runs(outline, shape, shape.seen_end, end)}
+
+    shared = tokens_to(raced_to)
     sent = [sent._replace(tokens=sent.tokens - shared.get(sent.group, 0)) for sent in recalled.sent]
-    returned = [ReturnedTokens(group, now, tokens, 0, shape.in_warm_up) for group, tokens in shared.items()]
-    if inside_last:
-        for run in block_runs(outline, shape, max(shape.seen_end, raced_to)):
-            tokens, whole = sizes[run.end] - sizes[run.start], outline.prefix(run.end)[:SHORT_HASH_BYTES]
-            returned.append(ReturnedTokens(run.group, now, tokens, 0, shape.in_warm_up, if_repeated=whole))
+    returned = [ReturnedTokens(group, now, tokens, 0, shape.in_warm_up) for group, tokens in tokens_to(read_to).items()]
     return [one for one in sent if one.tokens > 0], recalled.returned + returned
 
 

@@ -4,6 +4,8 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from itertools import chain
 
+from msgspec.structs import replace
+
 from cachegate.planning.model import TTL_SECONDS, ModelSpec
 from cachegate.planning.options import Ttl
 from cachegate.planning.outline import Outline
@@ -32,6 +34,8 @@ class Reconciliation:
     """Bedrock's tokens for each estimated one."""
     entries: list[CacheEntry]
     """What is now believed to be cached."""
+    first_read: Usage
+    """The earlier writes that no call had read before this one."""
 
 
 def reconcile(
@@ -39,7 +43,7 @@ def reconcile(
 ) -> Reconciliation:
     """Bedrock reports only token counts, so the position that it read up to is found from the sizes."""
     scale = usage.prompt / max(outline.sizes[-1], 1)
-    due = next((entry for entry in reversed(recall.live) if _reaches(points, entry, spec)), None)
+    due = due_entry(points, recall, spec)
     missed = due is not None and usage.read < due.tokens * (1 - _COUNT_ERROR if due.exact else _LEAST_OF_ESTIMATE)
 
     sizes = {point.position: round(outline.sizes[point.position] * scale) for point in points}
@@ -58,18 +62,20 @@ def reconcile(
 
     # What lies past the read was written again or is gone.
     cached = {
-        (entry.position, entry.ttl): entry
+        (entry.position, entry.ttl): replace(entry, unread=0) if entry.position <= read_end else entry
         for entry in recall.live
         if entry.position <= read_end or entry.position > max(sizes, default=0)
     }
 
-    def believe(position: int, ttl: Ttl, tokens: int, exact: bool) -> None:
-        cached[position, ttl] = CacheEntry(position, ttl, now + TTL_SECONDS[ttl], tokens, exact, recall.upstream)
+    def believe(position: int, ttl: Ttl, tokens: int, exact: bool, unread: int = 0) -> None:
+        expires = now + TTL_SECONDS[ttl]
+        cached[position, ttl] = CacheEntry(position, ttl, expires, tokens, exact, recall.upstream, unread)
 
     read_ttl: Ttl | None = None
     if read_end:
         read_ttl = "1h" if (read_end, "1h") in cached else "5m"
         believe(read_end, read_ttl, usage.read, True)
+    written_to = usage.read
     for point in points:
         last = point is measured
         if (
@@ -81,10 +87,18 @@ def reconcile(
             ttl: Ttl = "1h" if lasts else "5m"
             before = cached.get((point.position, ttl))
             tokens, exact = (before.tokens, before.exact) if before else (sizes[point.position], last)
-            believe(point.position, ttl, tokens, exact)
+            unread = max(min(tokens, usage.read + usage.write) - written_to, 0) if point.position > read_end else 0
+            written_to += unread
+            believe(point.position, ttl, tokens, exact, unread)
     # This call's items replace the earlier ones, so they must go on saying what the other upstreams hold.
     entries = _worth_keeping(outline, list(cached.values())) + _worth_keeping(outline, list(recall.elsewhere))
-    return Reconciliation(due, missed, read_end, scale, entries)
+    read = [entry for entry in recall.live if entry.position <= read_end]
+    short, hour = (sum(entry.unread for entry in read if entry.ttl == ttl) for ttl in ("5m", "1h"))
+    return Reconciliation(due, missed, read_end, scale, entries, Usage(write_5m=short, write_1h=hour))
+
+
+def due_entry(points: Sequence[Point], recall: Recall, spec: ModelSpec) -> CacheEntry | None:
+    return next((entry for entry in reversed(recall.live) if _reaches(points, entry, spec)), None)
 
 
 def _reaches(points: Sequence[Point], entry: CacheEntry, spec: ModelSpec) -> bool:

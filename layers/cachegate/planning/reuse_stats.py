@@ -18,7 +18,7 @@ from typing import NamedTuple
 
 from msgspec import Struct, field
 
-from cachegate.planning.groups import is_in_head
+from cachegate.planning.groups import is_in_head, is_opening
 from cachegate.planning.model import TTL_SECONDS
 
 SOON, LATER = TTL_SECONDS["5m"], TTL_SECONDS["1h"]
@@ -37,13 +37,14 @@ _MOST_A_SLOT = 25
 """Calls that come together tend to have the same fate, so a burst counts for no more observations than this."""
 _PAST_WEIGHT = 8
 """The most observations that the closed slots are worth against open ones which show that reuse has begun."""
+_SHORTEST_GAP, _LONGEST_GAP = 15, 90
+"""Most blocks that come back soon do so between these ages, as a person reads an answer and writes again."""
 _IDLE_SECONDS = 120
 """A block that has gone unsent for this long is no longer part of a quick exchange."""
 _IDLE_RETURNS_WEIGHT = 0.3
 """How many returns of idle blocks the prior is worth. It is low, so that the second one or so brings in 1h."""
 _WELL_OBSERVED_HOURS = 8
 """How many blocks must have had their whole hour to return before a group's late returns count as known."""
-_HASHES_KEPT = 8
 
 
 class SentTokens(NamedTuple):
@@ -60,8 +61,6 @@ class ReturnedTokens(NamedTuple):
     tokens: int
     gap: float
     from_warm_up: bool = False
-    if_repeated: bytes = b""
-    """The blocks' hash, if the call could not tell that they had returned. They count once another has that hash."""
 
 
 class Observation(NamedTuple):
@@ -72,6 +71,10 @@ class Observation(NamedTuple):
     returned: list[ReturnedTokens]
     provider_missed: bool | None
     """None when no entry was believed to be live."""
+    cost: float = 0
+    """As sent, in tokens at the input rate."""
+    saved: float = 0
+    """Against that."""
 
 
 class ReuseOdds(NamedTuple):
@@ -142,8 +145,11 @@ class GroupStats(Struct, array_like=True):
 
     # Open slots can only gain returns, so they give a lower bound: more reuse shows at once, less only in time.
 
-    def soon_rate(self, prior: float) -> float:
+    def soon_rate(self, prior: float, now: float | None = None) -> float:
+        """With `now`, a group that has no closed slot yet is judged by its open ones."""
         past = self.soon.closed.rate(prior, _SOON_WEIGHT)
+        if now and not self.soon.closed.count:
+            past = min(past, self._aged(now).rate(prior, _SOON_WEIGHT))
         weight = min(self.soon.closed.count + _SOON_WEIGHT, _PAST_WEIGHT)
         return max(past, sum(self.soon.open.values(), ReturnCounts()).rate(past, weight))
 
@@ -154,6 +160,15 @@ class GroupStats(Struct, array_like=True):
         oldest_first = (counts for _, counts in sorted(self.later.open.items()) if counts.tokens)
         so_far = accumulate(oldest_first, initial=self.later.closed)
         return max(counts.rate(prior, _LATER_WEIGHT) for counts in so_far)
+
+    def _aged(self, now: float) -> ReturnCounts:
+        """The open slots, with each block counted by the chance that it would have come back by now, if it ever does."""
+        aged = ReturnCounts()
+        for slot, counts in self.soon.open.items():
+            middle = (max(slot, self.since) + min(slot + _MINUTE, now)) / 2
+            share = min(max(now - middle - _SHORTEST_GAP, 0) / (_LONGEST_GAP - _SHORTEST_GAP), 1)
+            aged += ReturnCounts(counts.count * share, counts.tokens * share, counts.returned)
+        return aged
 
     def _idle_rate(self, now: float) -> float:
         """The chance that an idle block returns within the hour, if idle blocks return at a steady rate.
@@ -183,20 +198,23 @@ class ReuseStats(Struct, array_like=True):
     """By minute, for the last two."""
     total_calls: int = 0
     updated: float = 0
-    unrepeated: list[bytes] = []
-    """The latest values of `if_repeated`."""
+    unused: list[bytes] = []
+    """Keeps a place in the stored array."""
+    costs: ReturnCounts = field(default_factory=ReturnCounts)
+    """Of recent calls as sent."""
+    saved: float = 0
 
     def add(self, observations: Iterable[Observation], now: float) -> None:
         self.updated = now
         for seen in observations:
             self.total_calls += 1
+            self.saved += seen.saved
+            if seen.cost:
+                self.costs = self.costs.then(ReturnCounts(1, seen.cost))
             self.calls[_slot(seen.time, _MINUTE)] = self.calls.get(_slot(seen.time, _MINUTE), 0) + 1
             for sent in seen.sent:
                 self._group(sent.group, sent.time).soon.add(_slot(sent.time, _MINUTE), ReturnCounts(1, sent.tokens))
             for returned in seen.returned:
-                if returned.if_repeated and returned.if_repeated not in self.unrepeated:
-                    self.unrepeated = [*self.unrepeated, returned.if_repeated][-_HASHES_KEPT:]
-                    continue
                 stats = self._group(returned.group, returned.time)
                 if returned.gap > _IDLE_SECONDS and is_in_head(returned.group):
                     stats.idle_returns += returned.tokens
@@ -215,7 +233,7 @@ class ReuseStats(Struct, array_like=True):
         odds = dict(priors.by_group)
         for group, stats in self.groups.items():
             prior = priors.odds(group)
-            soon = stats.soon_rate(prior.soon)
+            soon = stats.soon_rate(prior.soon, self.updated if is_opening(group) else None)
             later = stats.later_rate(prior.later_rate, self.updated)
             odds[group] = ReuseOdds(soon, (1 - soon) * later)
         return ReuseEstimates(
@@ -228,6 +246,8 @@ class ReuseStats(Struct, array_like=True):
             ),
             calls_a_minute=max(self.calls.values(), default=0),
             total_calls=self.total_calls,
+            mean_cost=self.costs.tokens / self.costs.count if self.costs.count else 0,
+            saved=self.saved,
         )
 
     def _group(self, group: str, time: float) -> GroupStats:
@@ -243,6 +263,10 @@ class ReuseEstimates(NamedTuple):
     """Groups seen often enough to overrule a caller who asks for an hour."""
     calls_a_minute: int = 0
     total_calls: int = 0
+    mean_cost: float = 0
+    """Of a call as sent, in tokens at the input rate."""
+    saved: float = 0
+    """By all calls, against their cost as sent."""
 
     def odds(self, group: str) -> ReuseOdds:
         return self.by_group.get(group, _UNSEEN)

@@ -82,6 +82,7 @@ class Attachment:
                     engine=self._engine,
                     model=self._catalogue.model(model_id),
                     operation=model.name,
+                    streams=model.name.endswith("Stream"),
                     options=options,
                     region=context["client_region"],
                 )
@@ -112,7 +113,7 @@ class Attachment:
                     call.blame_points()
         if status != 200:
             self._finish(call, status, dig(parsed, "Error", "Code"))
-        elif call.operation.endswith("Stream"):
+        elif call.streams:
             name = "stream" if "stream" in parsed else "body"
             parsed[name] = MeteredStream(parsed[name], call, self._finish, self._abandoned.put)
         else:

@@ -82,7 +82,7 @@ class BotoCall(Call):
         """Takes one event of a stream, as botocore has parsed it."""
         if self.first_byte_ms is None:
             self.note_first_byte()
-            self.claims.announce_answer()
+            self.note_answer()
         for name, payload in event.items():
             self.meter.event(name, {"bytes": b64encode(payload["bytes"]).decode()} if name == "chunk" else payload)
 
@@ -99,8 +99,7 @@ class BotoCall(Call):
     def finish(self, status: int, error: str | None) -> Record:
         """Settles the call, and has memory keep what it taught."""
         record = Record(id=self.id, time=self.time, team=_TEAM, model=self.model.id, workload="none")
-        streamed = self.operation.endswith("Stream")
-        record = replace(record, status=status, error=error, streamed=streamed, first_byte_ms=self.first_byte_ms)
+        record = replace(record, status=status, error=error, streamed=self.streams, first_byte_ms=self.first_byte_ms)
         record, settled = records.with_outcome(
             records.with_plan(record, self), self, self.meter, self.region, self.headers
         )

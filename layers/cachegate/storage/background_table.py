@@ -135,6 +135,14 @@ class TimeBudget:
         finally:
             self.spend(time.monotonic() - started)
 
+    def write_now(self, writes: Sequence[Write], *, wait_for_it: bool = True) -> Future[list[Write]]:
+        """For writes that come before the model's answer. The future is not done if the table was late."""
+        started, future = time.monotonic(), self._table.write(writes)
+        if wait_for_it:
+            wait([future], max(min(READ_SECONDS, self._left), 0))
+            self.spend(time.monotonic() - started)
+        return future
+
     def write(self, writes: Sequence[Write]) -> Future[list[Write]]:
         """The future has the writes whose condition failed. Counter updates are waited for longer than puts."""
         if self._table.remote:
@@ -147,6 +155,11 @@ class TimeBudget:
         wait([counted, stored], max(self._left, 0))
         self._table.wait_for_counters(counted)
         return stored
+
+
+def refused(written: Future[list[Write]]) -> list[Write]:
+    """The writes whose condition is known to have failed."""
+    return written.result() if written.done() and not written.exception() else []
 
 
 def _is_count(write: Write) -> bool:
