@@ -208,9 +208,8 @@ class Call:
         # A call that a guardrail blocked never reached the cache.
         settled = settled if settled and settled.usage.prompt and built.plan_input.planning else None
         puts = self.prompt_choice.puts(built.version, reply, now) if self.prompt_choice else []
-        puts += self.claims.ending(
-            self.decision.plan.end if settled and settled.usage.read + settled.usage.write else 0
-        )
+        has_cached = settled and settled.usage.read + settled.usage.write
+        puts += self.claims.ending(self.decision.plan.end if has_cached else 0)
         if settled is None:
             return puts
         busy = snapshot.recall.estimates.calls_a_minute >= _BUSY_CALLS_A_MINUTE

@@ -114,9 +114,7 @@ def _as_sent(decision: Decision, usage: Usage, *, provider_missed: bool) -> tupl
     return estimate.usage if decision.recall.remembered else None, estimate.entries
 
 
-def _unread(
-    decision: Decision, race: Race, usage: Usage, reconciled: Reconciliation, reads_first: bool
-) -> Usage | None:
+def _unread(decision: Decision, race: Race, usage: Usage, first_read: Usage, reads_first: bool) -> Usage | None:
     """The call's own writes, less the earlier ones that it was the first to read."""
     recall = decision.recall
     if usage.read and not (recall.remembered and decision.built.plan_input.model.spec.caching == "points"):

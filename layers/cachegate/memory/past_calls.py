@@ -8,6 +8,7 @@ Four kinds of item each hold one PastCall, and the keys that a call reads do not
 - `seam`, under the hash of a prefix at which a text was cut, so that the last call to share that much is found.
 
 The last three can be some other request's, so they carry fingerprints, and are believed only as far as those match.
+So does the `prefix` item at the end of a conversation's first message, by which an edit far from the end is found.
 """
 
 import random
@@ -27,6 +28,8 @@ KEPT_SECONDS = 25 * 3600
 
 _KEPT_SEAMS = (1, 2, 3, 5, 8, 13, 21, 34, 55)
 """Which of a request's seams get an item, counted from its start, so that requests which begin alike choose alike."""
+_MOST_COMPARED_BLOCKS = 150
+"""With more, the first message's item would take a second write unit."""
 _HOT_SECONDS = 10
 """An item that many calls share is written again only when it is this old."""
 _STALEST_SECONDS = 60
@@ -114,6 +117,9 @@ class PastCallKeys:
         if seen_end := past_call.shape.seen_end:
             prefixes[_prefix_key(self.outline, seen_end)] = seen_end
         wanted = {key: _up_to(past_call, position, fingerprinted=False) for key, position in prefixes.items()}
+        if self.outline.previous_end and len(self.outline) <= _MOST_COMPARED_BLOCKS:
+            del prefixes[opening := _prefix_key(self.outline, self.outline.opening_end)]
+            wanted[opening] = past_call
         wanted |= dict.fromkeys(self.turns, past_call)
         wanted |= dict.fromkeys(self.heads, _up_to(past_call, self.outline.head_end, fingerprinted=True))
         lengths = prefixes | dict.fromkeys(self.heads, self.outline.head_end)

@@ -162,7 +162,7 @@ class GroupStats(Struct, array_like=True):
         return max(counts.rate(prior, _LATER_WEIGHT) for counts in so_far)
 
     def _aged(self, now: float) -> ReturnCounts:
-        """The open slots, with each block counted by the chance that it would have come back by now, if it ever does."""
+        """The open slots, with each block counted by the chance that it would be back by now, if it ever comes back."""
         aged = ReturnCounts()
         for slot, counts in self.soon.open.items():
             middle = (max(slot, self.since) + min(slot + _MINUTE, now)) / 2
