@@ -7,6 +7,7 @@ import pytest
 
 from benchmarks.placement import one_string, traffic
 from cachegate.advice.replay import CACHEGATE, FLOOR, Replay
+from cachegate.engine.claim import prefixes_to_claim
 from cachegate.planning.catalogue import Catalogue
 
 CATALOGUE = Catalogue.load()
@@ -36,9 +37,10 @@ def replayed(log, options={}, first_byte=2, peers=False):  # noqa: B006
     [
         # One write and three reads cost (1.25 + 3 * 0.1) / 4 = 0.39 of four uncached calls.
         ({}, 0, 0.39, 1.25, 0.39),
-        ({}, 2, 1.25, 1.25, 1),
+        # One write and three uncached calls cost 4.25 / 4.
+        ({}, 2, 1.0625, 1.25, 1),
         (HOLD, 2, 0.39, 1.25, 0.39),
-        (HOLD, 6, 1.25, 1.25, 1),
+        (HOLD, 6, 1.0625, 1.25, 1),
     ],
 )
 def test_nothing_is_read_before_the_first_byte(fan_outs, options, first_byte, ours, peer, floor):
@@ -52,10 +54,17 @@ def test_a_logged_first_byte_wins_over_the_assumed_one(fan_outs):
     assert (replay.assumed_first_bytes, steps[1].diagnosis.outcome) == (3, "hit")
 
 
-def test_a_fan_out_does_not_teach_that_its_documents_never_return(fan_outs):
+def test_one_call_of_a_fan_out_writes_until_it_is_plain_that_nothing_reads_it(fan_outs):
     _, steps = replayed(fan_outs)
-    assert all(step.usage.write > 9000 for step in steps)
-    assert [step.diagnosis.cause for step in steps[-4:]] == ["first-seen", *["concurrent-write"] * 3]
+    assert [step.usage.write > 9000 for step in steps[:4]] == [True, False, False, False]
+    assert not any(step.usage.write for step in steps[40:])
+    assert [step.diagnosis.cause for step in steps[-4:]] == ["not-worth-caching", *["concurrent-write"] * 3]
+
+
+def test_a_fan_out_goes_on_being_written_if_a_later_call_reads_it(fan_outs):
+    late = [replace(call, time=call.time + 30 * (number % 4 == 3)) for number, call in enumerate(fan_outs)]
+    replay, _ = replayed(late)
+    assert replay.share(CACHEGATE) == pytest.approx((1.25 + 1 + 1 + 0.1) / 4, abs=0.01)
 
 
 def test_a_fan_out_is_noticed_in_a_workload_that_had_stopped_caching(fan_outs):
@@ -73,7 +82,7 @@ def joined(call, question):
 
 def test_a_fan_out_of_one_string_names_both_options_with_one_claim_a_call(fan_outs):
     _, steps = replayed(joined(call, f"Question {call.time}?\nBe brief.") for call in fan_outs[:4])
-    assert [len(step.decision.to_write) + len(step.decision.to_watch) for step in steps] == [1] * 4
+    assert [sum(map(len, prefixes_to_claim(step.decision))) for step in steps] == [1] * 4
     assert [step.diagnosis.cause for step in steps] == ["first-seen", *["concurrent-write"] * 3]
     assert all(option in steps[-1].diagnosis.fix for option in ("cachegate-split", "cachegate-hold"))
     assert steps[-1].diagnosis.lost_tokens == pytest.approx(10_000, rel=0.05)
@@ -95,12 +104,12 @@ def test_it_names_them_behind_a_system_prompt_that_is_read(fan_outs):
     assert steps[-1].diagnosis.lost_tokens == pytest.approx(10_000, rel=0.05)
 
 
-def test_a_fan_out_of_the_very_same_text_does_not_teach_that_it_never_returns(fan_outs):
+def test_a_fan_out_of_the_very_same_text_is_cached_again_soon_after_it_asks_to_hold(fan_outs):
     log = [joined(call, "Who?") for call in fan_outs]
-    replay, steps = replayed(log[:-4])
-    assert (steps[-1].usage.write > 9000, steps[-1].diagnosis.cause) == (True, "concurrent-write")
+    replay, steps = replayed(log[:-16])
+    assert (steps[-1].usage.write, steps[-1].diagnosis.cause) == (0, "concurrent-write")
     replay.options = HOLD
-    assert [replay.feed(call).diagnosis.outcome for call in log[-4:]] == ["miss", "hit", "hit", "hit"]
+    assert [replay.feed(call).diagnosis.outcome for call in log[-16:]][-4:] == ["miss", "hit", "hit", "hit"]
 
 
 @pytest.mark.parametrize(("ending", "share"), [("", 0.39), ("\nAnswer:", 0.404)])

@@ -6,7 +6,7 @@ import pytest
 
 from benchmarks.placement import traffic
 from cachegate.advice.logs import Logged
-from cachegate.advice.replay import CACHEGATE, FLOOR, Replay
+from cachegate.advice.replay import AS_SENT, CACHEGATE, FLOOR, Replay
 from cachegate.planning.catalogue import Catalogue
 from tests.support.bodies import HOUR, POINT, chat, request, text, user
 
@@ -85,12 +85,21 @@ def test_a_nova_chat_keeps_reading_once_it_outgrows_the_cap():
     assert (reads == sorted(reads), reads[-1] > 18_000, replay.causes["provider-miss"]) == (True, True, 0)
 
 
-@pytest.mark.parametrize(("shape", "mark"), [("examples_then_item", POINT), ("steady_chat", HOUR)])
-def test_a_callers_point_is_kept_until_it_is_seen_to_waste_money(shape, mark):
+@pytest.mark.parametrize(("shape", "mark", "pace"), [("examples_then_item", POINT, 1), ("steady_chat", HOUR, 40)])
+def test_a_callers_point_is_kept_until_it_is_seen_to_waste_money(shape, mark, pace):
+    """Overruling it is paid for out of savings, which takes hours for a 1h point. So there new chats come slowly."""
+
     def marked(body):
         *history, last = body["messages"]
         return body | {"messages": [*history, last | {"content": [*last["content"], mark]}]}
 
-    _, steps = replayed([replace(logged, body=marked(logged.body)) for logged in traffic.log(shape)[:400]], peers=False)
-    assert not steps[0].call.repairs
-    assert [repair.code for repair in steps[-1].call.repairs] == ["point-dropped" if mark is POINT else "ttl-changed"]
+    log, starts = traffic.log(shape)[:400], {}
+    for logged in log:
+        starts.setdefault(str(logged.body["messages"][0]), logged.time - log[0].time)
+    delays = (starts[str(logged.body["messages"][0])] * (pace - 1) for logged in log)
+    log = [replace(one, body=marked(one.body), time=one.time + delay) for one, delay in zip(log, delays, strict=True)]
+    replay, steps = replayed(sorted(log, key=lambda one: one.time), peers=False)
+    assert not steps[0].decision.repairs
+    overruled = "point-dropped" if mark is POINT else "ttl-changed"
+    assert sum([repair.code for repair in step.decision.repairs] == [overruled] for step in steps[-50:]) >= 25
+    assert replay.share(CACHEGATE) < replay.share(AS_SENT)

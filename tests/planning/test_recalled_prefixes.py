@@ -10,7 +10,7 @@ from tests.support.bodies import assistant, request, text, user
 
 
 def exchanges(*labels):
-    return [message for label in labels for message in (user(text(600, label)), assistant("Ok."))]
+    return [message for label in labels for message in (user(text(600, label)), assistant(f"Done with {label}."))]
 
 
 def new_task_after_examples(number):

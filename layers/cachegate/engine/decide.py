@@ -95,7 +95,8 @@ def decide(snapshot: Snapshot, upstream: str, race: Race = _NO_RACE) -> Decision
         options = replace(options, mode="manual")
     own_points = plan(outline, model, built.own_marks, Options(mode="manual"), recall).points if built.own_marks else []
     marks = built.own_marks if in_holdout else built.marks
-    propose = partial(plan, outline, model, marks, options, recall, limit, built.seams)
+    in_debt = any(snapshot.counts[counter] > 0 for counter in snapshot.debts)
+    propose = partial(plan, outline, model, marks, options, recall, limit, built.seams, in_debt=in_debt)
     decision = Decision(snapshot, recall, propose(), own_points, points_rejected=limit == 0)
     return _within_allowance(decision, propose, race) if decision.plan.automatic else decision
 

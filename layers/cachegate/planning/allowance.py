@@ -20,7 +20,8 @@ from cachegate.planning.prices import MILLION, Rates, Usage
 from cachegate.planning.reuse_stats import ReuseEstimates
 
 _FEWEST_CALLS, _MOST_CALLS, _TOKENS = 8, 17, 40_000
-"""The allowance is the premium on so many tokens, but on no fewer and no more of the workload's average calls."""
+"""A new workload is allowed the premium on so many tokens, but on no fewer and no more of its average calls. What it
+saves raises that to the most, and to twice the most for content that has come back."""
 _NEW_CONTENT_SHARE = 0.8
 FORGIVEN_SHARE = 1 / 64
 """Of a refused write's premium, so that one in so many is tried again, in case the traffic has changed."""
@@ -39,9 +40,10 @@ class Allowance(NamedTuple):
         """`own_cost` is this call's cost as sent. A caller who asks for 1h is allowed as many writes as at 5m."""
         mean = estimates.mean_cost or min(own_cost, _TOKENS / _FEWEST_CALLS)
         premium = (USUAL_RATIOS.write_1h if ttl == "1h" else USUAL_RATIOS.write_5m) - 1
-        base = premium * min(max(_TOKENS, _FEWEST_CALLS * mean), _MOST_CALLS * mean)
-        earned = min(max(estimates.saved, 0), base)
-        return cls(round(base * _NEW_CONTENT_SHARE), round(base + earned), round((estimates.saved + base / 2) / 2))
+        most, saved = premium * _MOST_CALLS * mean, max(estimates.saved, 0)
+        first = min(premium * max(_TOKENS, _FEWEST_CALLS * mean), most)
+        new, returned = min(first + saved, most) * _NEW_CONTENT_SHARE, min(first + saved, 2 * most)
+        return cls(round(new), round(returned), round((estimates.saved + first / 2) / 2))
 
 
 def cost(usage: Usage, ratios: Rates) -> float:

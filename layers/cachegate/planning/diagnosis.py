@@ -244,9 +244,10 @@ def _change(call: FinishedCall, parted: PrefixMatch) -> _Miss:
 
 
 def _is_a_variable(call: FinishedCall, change: _Miss) -> bool:
-    """A stored prompt's variables are meant to differ between conversations, so long as most of it precedes them."""
+    """A stored prompt's variables are meant to differ between conversations, so long as most of it can be read."""
     begins = call.fingerprints.version is not None and call.is_first_turn
-    fixed = max(call.usage.read, round(call.outline.sizes[call.recall.shape.seen_end] * call.result.scale))
+    expired = call.recall.expired
+    fixed = call.usage.read + (call.tokens_past_read(expired.position) if expired else 0)
     return begins and change.reason == "system-changed" and change.lost_tokens + call.usage.read - fixed < fixed
 
 

@@ -57,11 +57,13 @@ def plan(
     *,
     write_end: int | None = None,
     keeps_marks: bool = False,
+    in_debt: bool = False,
 ) -> CachePlan:
     """`limit` keeps points at or before a position, where Bedrock has rejected later ones.
 
     `seams` are the positions at which a text was cut. The planner writes nothing past `write_end`. With `keeps_marks`,
-    it writes at least what the caller asked for.
+    it writes at least what the caller asked for. A workload that is `in_debt` has little allowance to spare, so there a
+    5m write must be expected to earn its premium twice.
     """
     spec = model.spec
     if options.mode == "off" or spec.caching in ("implicit", "none"):
@@ -75,7 +77,10 @@ def plan(
     automatic = options.mode == "auto" and spec.caching == "points"
     if automatic:
         allowed = replace(allowed, chosen=frozenset(point.position for point in marked))
-        extent = choose(allowed, recall, model.ratios(), ttls, write_end)
+        ratios = model.ratios()
+        if in_debt:
+            ratios = replace(ratios, write_5m=2 * ratios.write_5m - 1)
+        extent = choose(allowed, recall, ratios, ttls, write_end)
         if keeps_marks:
             extent = _with_marks(marked, extent, recall, ttls)
         extent = _with_callers_hour(marked, extent, outline, recall, ttls)

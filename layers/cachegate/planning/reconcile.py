@@ -1,7 +1,7 @@
 """Corrects what was believed about the cache with the usage that Bedrock reported."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from itertools import chain
 
 from msgspec.structs import replace
@@ -34,7 +34,7 @@ class Reconciliation:
     """Bedrock's tokens for each estimated one."""
     entries: list[CacheEntry]
     """What is now believed to be cached."""
-    first_read: Usage
+    first_read: Usage = field(default_factory=Usage)
     """The earlier writes that no call had read before this one."""
 
 

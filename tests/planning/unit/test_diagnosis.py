@@ -39,7 +39,7 @@ def diagnosed(
     points_rejected=False,
     shared_text=None,
     raced_text=None,
-    waited_to=0,
+    answered_to=0,
     seams=(),
     in_holdout=False,
     **changes,
@@ -66,7 +66,7 @@ def diagnosed(
             points_rejected=points_rejected,
             shared_text=shared_text,
             raced_text=raced_text,
-            waited_to=waited_to,
+            answered_to=answered_to,
             seams=seams,
             in_holdout=in_holdout,
         )
@@ -181,7 +181,7 @@ def test_a_caller_is_told_of_a_cacheable_prefix_that_none_of_its_points_covers(d
     [
         ({"due": entry(5), "live": [entry(5)]}, ("provider-miss", None, 3000), "did not find it"),
         ({"raced": True}, ("concurrent-write", None, 5000), "Another call was writing"),
-        ({"live": [entry(1), entry(3), entry(5)]}, ("expired", "messages.0.0", 3000), "given up for one"),
+        ({"live": [entry(1), entry(3), entry(5)]}, ("expired", "messages.0.0", 0), "given up for one"),
         ({"live": [entry(5)], "automatic": False}, ("caching-off", "messages.0.0", 3000), "could not reach"),
         ({"expired": entry(5)}, ("expired", "messages.0.0", 3000), "more than five minutes"),
         ({"expired": entry(5), "ttls": ("5m",)}, ("expired", "messages.0.0", 3000), "longer than the model keeps"),
@@ -330,9 +330,9 @@ class TestWhatAnOptionWouldHaveCured:
         result = after("rules:5000 | q1", "edited:5000 | q2", shared_text=SharedText(0, 4000))
         assert (summary(result), "cachegate-split" in result.fix) == (("system-changed", "system.0", 5000), True)
 
-    @pytest.mark.parametrize(("waited_to", "cause"), [(1, "concurrent-write"), (2, "provider-miss")])
-    def test_a_call_that_waited_for_the_writer_should_have_read(self, waited_to, cause):
-        assert summary(diagnosed("rules | document", raced=True, waited_to=waited_to)) == (cause, None, 2000)
+    @pytest.mark.parametrize(("answered_to", "cause"), [(1, "concurrent-write"), (2, "provider-miss")])
+    def test_a_call_that_waited_for_the_writer_should_have_read(self, answered_to, cause):
+        assert summary(diagnosed("rules | document", raced=True, answered_to=answered_to)) == (cause, None, 2000)
 
     def test_a_message_that_changed_late_is_named_for_the_cure(self):
         result = after("rules | q1:5000 / a1 / q2", "rules | edited:5000 / a1 / q2", shared_text=SharedText(1, 4000))
@@ -362,3 +362,8 @@ def test_an_entry_on_another_upstream_is_the_cause_only_if_it_is_the_longer():
     assert moved.lost_tokens == 1000
     both = {"due": entry(5), "live": [entry(5)], "elsewhere": [entry(5, upstream="west")], "seen_end": 5}
     assert (diagnosed(read_end=5, **both).outcome, diagnosed(**both).cause) == ("hit", "provider-miss")
+
+
+def test_a_variable_is_not_blamed_when_what_precedes_it_has_expired():
+    result = after("search fetch | rules other | x", version=1, is_first_turn=True, expired=entry(3))
+    assert summary(result) == ("expired", "system.0", 3000)

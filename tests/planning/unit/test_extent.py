@@ -24,12 +24,24 @@ PAUSING = (0, 0.8)
 """Four more reads to come: 2.4 for 1h, 1 + 0.8 * 2.4 = 2.92 uncached, and 3.17 for 5m."""
 
 
-def extent(layout, odds, *, seen_end=None, live=(), ttls=BOTH, miss_rate=0, limit=None, ratios=RATIOS, expired=None):
+def extent(
+    layout,
+    odds,
+    *,
+    seen_end=None,
+    live=(),
+    ttls=BOTH,
+    miss_rate=0,
+    limit=None,
+    ratios=RATIOS,
+    expired=None,
+    write_end=None,
+):
     positions = allowed(layout, limit)
     length = len(positions.outline)
     shape = RequestShape(length, length if seen_end is None else seen_end, "first")
     estimates = ReuseEstimates({group: ReuseOdds(*pair) for group, pair in odds.items()}, miss_rate)
-    return choose(positions, Recall(shape, estimates, list(live), expired), ratios, ttls)
+    return choose(positions, Recall(shape, estimates, list(live), expired), ratios, ttls, write_end)
 
 
 @pytest.mark.parametrize(
@@ -96,12 +108,38 @@ def test_an_unused_block_is_written_only_if_what_follows_pays_for_it(clock, expe
         # The hour gains the question (2.92 - 2.4) * 1,000 = 520, and costs the head 0.75 a token.
         (BUSY, 2, 6900, 7000),  # This call bears a tenth of that: 520 / 0.075 = 6,933 tokens.
         ((1, 0), 2, 69_000, 70_000),  # And never under a hundredth: 69,333 tokens.
-        (BUSY, 0, 690, 700),  # A new head is not yet shared, so it bears all: 693 tokens.
     ],
 )
 def test_the_cost_of_an_hour_for_a_busy_head_is_shared_between_its_calls(head_odds, seen_end, below, above):
     odds = {"system.0": head_odds, "new system.0": head_odds, "opening": PAUSING, "first last": PAUSING}
     assert [extent(f"rules:{size} | q1", odds, seen_end=seen_end) for size in (below, above)] == [(2, 2), (0, 1)]
+
+
+def test_a_new_head_is_not_yet_shared_and_bears_all_the_cost_of_its_hour():
+    # The hour gains the question (2.92 - 2.4) * 2,000 = 1,040, and costs the head 0.75 a token: 1,387 tokens.
+    odds = {"system.0": BUSY, "new system.0": BUSY, "opening": PAUSING, "first last": PAUSING}
+    assert [extent(f"rules:{size} | q1:2000", odds, seen_end=0) for size in (1380, 1390)] == [(2, 2), (0, 1)]
+
+
+@pytest.mark.parametrize(
+    ("layout", "expected"),
+    [
+        ("rules:749 | q1:300", (0, 1)),  # Too short to cache, so it gets only a point that costs nothing.
+        ("rules:750 | q1:300", (0, 1)),
+        ("| notes.document q1:10", (0, 0)),
+    ],
+)
+def test_nothing_is_written_that_could_be_read_only_with_text_that_never_returns(layout, expected):
+    odds = {"system.0": (0.99, 0), "opening": BUSY, "first last": NEVER}
+    assert extent(layout, odds, seen_end=1) == expected
+
+
+@pytest.mark.parametrize(
+    ("write_end", "live", "expected"),
+    [(None, [], (0, 3)), (2, [], (0, 2)), (0, [], (0, 0)), (0, [entry(1, "1h"), entry(2)], (1, 2))],
+)
+def test_nothing_is_written_past_a_given_position_but_what_is_live_is_read(write_end, live, expected):
+    assert extent("a b c", {"opening": BUSY}, live=live, write_end=write_end) == expected
 
 
 def test_the_gain_from_an_hour_for_the_head_is_not_shared():
@@ -153,9 +191,9 @@ def test_only_the_given_ttls_are_used(ttls, odds, live, expected):
     assert extent("a b", {"opening": odds}, ttls=ttls, live=live) == expected
 
 
-@pytest.mark.parametrize(("tokens", "expected"), [(749, (2, 2)), (750, (1, 2))])
+@pytest.mark.parametrize(("tokens", "expected"), [(749, (0, 2)), (750, (1, 2))])
 def test_the_hour_never_ends_clearly_under_the_minimum(tokens, expected):
-    """Only the first block needs the hour. The minimum is 1,000, so under 750 the second must be given it too."""
+    """Only the first block needs the hour. The minimum is 1,000, so under 750 it can be read only with the second."""
     odds = {"system.0": (0, 0.9), "system.1": (0.5, 0), "opening": NEVER}
     assert extent(f"a:{tokens} b:500 | q1", odds) == expected
 

@@ -192,25 +192,15 @@ class TestReturns:
         (3, [("system.0", 1000), ("first last", 1000)], [("first lead", 3000)]),
     ],
 )
-def test_what_another_call_was_writing_has_returned_and_is_not_new(raced_to, still_sent, returned):
+@pytest.mark.parametrize("was_read", [False, True])
+def test_what_another_call_was_writing_is_not_new_and_has_returned_if_read(raced_to, still_sent, returned, was_read):
     positions = allowed("rules | document:2000 notes q1")
     request = positions.outline
     recalled = recall(positions, [earlier(request, "rules | other", ago=4000)], NO_ESTIMATES, NOW, in_warm_up=True)
-    assert after_race(request, recalled, raced_to, NOW) == (
+    assert after_race(request, recalled, raced_to, raced_to * was_read, NOW) == (
         [(group, NOW, tokens) for group, tokens in still_sent],
-        [(group, NOW, tokens, 0, True, b"") for group, tokens in returned],
+        [(group, NOW, tokens, 0, True) for group, tokens in returned if was_read],
     )
-
-
-@pytest.mark.parametrize(("raced_to", "unsure"), [(0, ["first lead", "first last"]), (2, ["first last"]), (3, [])])
-def test_a_race_inside_the_last_block_is_a_return_only_if_the_blocks_prove_the_same(raced_to, unsure):
-    positions = allowed("rules | notes:500 document:2000")
-    request = positions.outline
-    recalled = recall(positions, [earlier(request, "rules | other", ago=4000)], NO_ESTIMATES, NOW, in_warm_up=True)
-    sent, returned = after_race(request, recalled, raced_to, NOW)
-    blocks = {"first lead": (500, request.prefix(2)[:4]), "first last": (2000, request.prefix(3)[:4])}
-    returned += [(group, NOW, blocks[group][0], 0, True, blocks[group][1]) for group in unsure]
-    assert after_race(request, recalled, raced_to, NOW, inside_last=True) == (sent, returned)
 
 
 class TestUpstreams:
@@ -225,9 +215,9 @@ class TestUpstreams:
         assert [found.cached_end(upstream, 1) for upstream in ("", "west", "north")] == [1, 2, 0]
 
     def test_a_new_conversation_does_not_follow_its_head_but_follows_its_document(self):
-        for layout, held in [("rules | other", 0), ("rules | document other", 2)]:
+        for layout, end in [("rules | other", 0), ("rules | document other", 2)]:
             found = recalled(layout, call(layout, "rules | document q1", entries=[self.THERE, self.FURTHER]))
-            assert found.cached_end("west", 1) == held
+            assert found.cached_end("west", 1) == end
 
 
 def test_a_reply_that_the_caller_began_does_not_join_two_conversations():

@@ -1,6 +1,9 @@
 """What is believed to be cached once Bedrock has reported its usage. Blocks are estimated at 1,000 tokens each."""
 
+import dataclasses
+
 import pytest
+from msgspec.structs import replace
 
 from cachegate.planning.groups import RequestShape
 from cachegate.planning.prices import Usage
@@ -11,7 +14,13 @@ from tests.planning.unit.builders import NOW, entry, outline, points, spec
 TEN = "a b c d e f g h i j"
 
 
-def reconciled(sent, live=(), *, read=0, write=None, prompt=10_000, layout=TEN, **changes):
+def reconciled(*given, **details):
+    """Without the tokens that are unread, which `TestUnread` is about."""
+    result = with_unread(*given, **details)
+    return dataclasses.replace(result, entries=[replace(each, unread=0) for each in result.entries])
+
+
+def with_unread(sent, live=(), *, read=0, write=None, prompt=10_000, layout=TEN, **changes):
     """Unless `write` is given, all that was not read up to the last point was written."""
     request, sent = outline(layout), points(sent)
     write = 1000 * sent[-1].position - read if write is None else write
@@ -22,6 +31,17 @@ def reconciled(sent, live=(), *, read=0, write=None, prompt=10_000, layout=TEN, 
 
 def fresh(position, ttl="5m", **details):
     return entry(position, ttl, left={"5m": 300, "1h": 3600}[ttl], **details)
+
+
+class TestUnread:
+    def test_each_new_entry_has_what_was_written_since_the_one_before(self):
+        assert [each.unread for each in with_unread("2 5 8", [entry(2)], read=2000).entries] == [0, 3000, 3000]
+
+    def test_a_read_pays_off_every_entry_within_it_once(self):
+        live = [replace(entry(*given), unread=tokens) for given, tokens in (((2, "1h"), 2000), ((5,), 3000), ((9,), 7))]
+        result = with_unread("5", live, read=5000)
+        assert (result.first_read, [each.unread for each in result.entries]) == (Usage(0, 0, 3000, 2000), [0, 0, 7])
+        assert with_unread("5", result.entries, read=5000).first_read == Usage()
 
 
 class TestWrites:

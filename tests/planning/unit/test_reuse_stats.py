@@ -260,16 +260,21 @@ class TestIdleHeads:
 
 
 @pytest.mark.parametrize(
-    ("hashes", "returns"), [("abc", 0), ("aaa", 2), ("abab", 2), ("abcdefgha", 1), ("abcdefghia", 0)]
+    ("group", "now", "rate"),
+    [
+        ("first last", 30, 0.65),  # Sent 15 s ago on average, so none was due.
+        ("first last", 82.5, 2.6 / 12),  # 52.5 s, so half of the 16 were due.
+        ("first last", 200, 2.6 / 20),
+        ("reply last", 200, 0.65),  # A conversation that has gone on once is given its five minutes.
+    ],
 )
-def test_an_unsure_return_counts_if_its_hash_is_among_the_last_eight(hashes, returns):
-    unsure = [Observation(0, [], [ReturnedTokens(GROUP, 0, 100, 0, if_repeated=one.encode())], None) for one in hashes]
-    assert soon(sent(16) + unsure) == approx((returns + 2.6) / 20)
+def test_before_any_slot_has_closed_first_messages_count_by_their_age(group, now, rate):
+    assert learned(sent(16, group=group), now).odds(group).soon == approx(rate)
 
 
-def test_an_unsure_return_does_not_hide_a_sure_one_of_the_same_call():
-    returns = [ReturnedTokens(GROUP, 0, 100, 0, if_repeated=b"a"), ReturnedTokens(GROUP, 0, 100, 0)]
-    assert soon([*sent(16), Observation(0, [], returns, None)]) == approx((1 + 2.6) / 20)
+def test_costs_are_averaged_and_savings_summed():
+    estimates = learned([Observation(0, [], [], None, cost, saved) for cost, saved in ((100, -25), (300, 90))], 0)
+    assert (estimates.mean_cost, estimates.saved) == (approx(200, rel=0.01), 65)
 
 
 @pytest.mark.parametrize(
