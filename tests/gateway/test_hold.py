@@ -126,8 +126,8 @@ def test_a_claim_that_lands_after_its_call_has_failed_is_withdrawn():
     activity = BackgroundTable(table, remote=True)
     claims = Claims(activity, time.time())
     table.open.clear()
-    claims.make({1: b"prefix"})
-    assert claims.ending(wrote=False) == []
+    claims.watch({1: b"prefix"})
+    assert claims.ending(cached_to=0) == []
     table.open.set()
     eventually(lambda: len(table.calls) == 2)
     [claim] = table.calls[0][1]
@@ -145,9 +145,23 @@ def test_when_it_is_off_the_miss_names_it_with_the_loss(fan_out):
     with fan_out.writing(hold="0"):
         record = fan_out.record(fan_out.ask(1, hold="0"))
     assert (record["cause"], record["heldMs"]) == ("concurrent-write", None)
+    assert (record["points"], record["usage"]["cacheWriteInputTokens"]) == ("", 0)
     assert record["lostTokens"] == pytest.approx(4000, rel=0.05)
-    assert record["lostUsd"] == pytest.approx(4000 * (3.75 - 0.3) / 1e6, rel=0.05)
+    assert record["lostUsd"] == pytest.approx(4000 * (3 - 0.3) / 1e6, rel=0.05)
     assert "cachegate-hold" in record["fix"]
+
+
+def test_without_it_a_call_still_reads_what_a_stream_that_has_begun_wrote(fan_out):
+    fan_out.activity.calls.clear()
+    with fan_out.writing("converse-stream", after=2, hold="0"):
+        eventually(lambda: sum(put.key.pk.startswith("claim") for put in fan_out.writes()) >= 2)
+        assert fan_out.record(fan_out.ask(1, hold="0"))["outcome"] == "hit"
+
+
+def test_a_buffered_writer_is_taken_to_have_begun_its_answer_after_three_seconds(fan_out):
+    with fan_out.writing(hold="0"):
+        fan_out.gateway.clock.advance(3.01)
+        assert fan_out.record(fan_out.ask(1, hold="0"))["points"].startswith("messages.0.0=5m")
 
 
 def test_with_both_options_off_a_fan_out_of_one_string_names_both(fan_out):
@@ -157,7 +171,7 @@ def test_with_both_options_off_a_fan_out_of_one_string_names_both(fan_out):
     for record in records:
         assert "cachegate-split" in record["fix"]
         assert record["lostTokens"] == pytest.approx(10_000, rel=0.05)
-        assert record["lostUsd"] == pytest.approx(10_000 * (3.75 - 0.3) / 1e6, rel=0.05)
+        assert record["lostUsd"] == pytest.approx(10_000 * (3 - 0.3) / 1e6, rel=0.05)
     # Once one of them has been remembered, the others know that a cut would have been enough.
     assert any("cachegate-hold" in record["fix"] for record in records)
 

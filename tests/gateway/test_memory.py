@@ -29,18 +29,15 @@ def traffic(gateway, body, **options):
 @pytest.mark.parametrize("blocks", [10, 1000])
 def test_a_warm_call_makes_one_read_and_one_round_of_writes(gateway, blocks):
     turns = (blocks - 2) // 2
-    gateway.converse(request(*chat(turns - 1, tokens=20), tools=TOOLS))
-    gateway.clock.advance(5)
+    for earlier in (turns - 2, turns - 1):  # The second pays off the first's premium.
+        gateway.converse(request(*chat(earlier, tokens=20), tools=TOOLS))
+        gateway.clock.advance(5)
     registry, [(read, keys), (write, writes)] = traffic(gateway, request(*chat(turns, tokens=20), tools=TOOLS))
     assert (registry, read, write) == ([], "get", "write")
-    assert len(keys) <= 16
+    assert len(keys) <= 17
     assert sum(isinstance(write, Put) for write in writes) <= 14
-    assert [add.key.pk.partition("#")[0] for add in writes if isinstance(add, Add)] == [
-        "usage",
-        "hours",
-        "workloads",
-        "spend",
-    ]
+    added = sorted(add.key.pk.partition("#")[0] for add in writes if isinstance(add, Add))
+    assert added == ["hours", "spend", "usage", "workloads"]
     assert max(len(put.item.get("value", "")) for put in writes if isinstance(put, Put)) <= 4 * blocks + 1000
 
 

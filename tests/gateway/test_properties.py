@@ -1,6 +1,7 @@
 """What holds for any request, on every family of models."""
 
 import copy
+import uuid
 
 import pytest
 from hypothesis import Phase, given, settings
@@ -64,8 +65,10 @@ def gateway():
 @settings(max_examples=40, phases=[Phase.generate])  # Shrinking against a live memory takes minutes.
 @given(body=requests(), mode=st.sampled_from(["auto", "manual", "off"]), ttl=st.sampled_from(["auto", "5m", "1h"]))
 def test_any_request_is_accepted_whole_with_at_most_four_points(gateway, model, body, mode, ttl):
+    workload = uuid.uuid4().hex  # One workload would soon use up its allowance, and get no points.
+
     def plan(body):
-        headers = {"x-cachegate-cache": mode, "x-cachegate-ttl": ttl}
+        headers = {"x-cachegate-cache": mode, "x-cachegate-ttl": ttl, "x-cachegate-workload": workload}
         return gateway.http.post("/v1/plan", json={"modelId": model, "request": body}, headers=headers).json()
 
     # Planning what was planned, against the same memory, must change nothing.
@@ -73,7 +76,7 @@ def test_any_request_is_accepted_whole_with_at_most_four_points(gateway, model, 
     again = plan(with_points(body, planned))
     assert (again["points"], again["repairs"]) == (planned, [])
 
-    reply = gateway.converse(body, model, cache=mode, ttl=ttl)
+    reply = gateway.converse(body, model, cache=mode, ttl=ttl, workload=workload)
     assert reply.status_code == 200, reply.text
     assert "points-refused" not in reply.headers.get("x-cachegate-repairs", "")
     assert len(points(gateway.sent)) <= 4

@@ -213,7 +213,8 @@ class Call:
         if settled is None:
             return puts
         busy = snapshot.recall.estimates.calls_a_minute >= _BUSY_CALLS_A_MINUTE
-        puts += built.past_calls.puts(settled.past_call, snapshot.matches, now, busy=busy)
+        lost_race = self.claims.race.writing_to is not None and not settled.usage.write
+        puts += built.past_calls.puts(settled.past_call, snapshot.matches, now, busy=busy, lost_race=lost_race)
         puts += [put for search in built.searches for put in search.puts(raced=settled.raced_to in built.seams)]
         if not snapshot.recall.remembered:  # It took everything for new, and would teach that nothing returns.
             return puts
@@ -224,7 +225,7 @@ class Call:
         """What the call may have to add to, if the planner chooses its points."""
         if not built.is_automatic:
             return [], {}
-        ttls: set[Ttl] = {mark.ttl or "5m" for mark in built.own_marks}
+        ttls: set[Ttl] = {"1h" if mark.ttl == "1h" in self.model.spec.ttls else "5m" for mark in built.own_marks}
         owner = "" if self._stats.in_warm_up else built.workload
         risks = {ttl: risk_counter(built.outline, owner, ttl, self.time) for ttl in ttls}
         return debt_counters(built.outline, built.workload, with_team=with_team), risks

@@ -95,7 +95,7 @@ def decide(snapshot: Snapshot, upstream: str, race: Race = _NO_RACE) -> Decision
         options = replace(options, mode="manual")
     own_points = plan(outline, model, built.own_marks, Options(mode="manual"), recall).points if built.own_marks else []
     marks = built.own_marks if in_holdout else built.marks
-    in_debt = any(snapshot.counts[counter] > 0 for counter in snapshot.debts)
+    in_debt = not options.hold and any(snapshot.counts[counter] > 0 for counter in snapshot.debts)
     propose = partial(plan, outline, model, marks, options, recall, limit, built.seams, in_debt=in_debt)
     decision = Decision(snapshot, recall, propose(), own_points, points_rejected=limit == 0)
     return _within_allowance(decision, propose, race) if decision.plan.automatic else decision
@@ -128,7 +128,7 @@ def _within_allowance(proposed: Decision, propose: partial[CachePlan], race: Rac
         if not snapshot.allows(stakes):
             planned, stakes = propose(write_end=write_end, keeps_marks=True), []
             ours = _expected(proposed, planned, race)
-        missed = recall.estimates.miss_rate * max(ours.read - own.read, 0) * (ratios.write_5m - ratios.read)
+        missed = recall.estimates.missed_share * max(ours.read - own.read, 0) * (ratios.write_5m - ratios.read)
         extra = round(cost(ours, ratios) + missed - cost(own, ratios))
         stakes += [Stake(counter, extra, limit) for counter in snapshot.debts if extra > 0]
         if snapshot.allows(stakes):
@@ -139,7 +139,8 @@ def _within_allowance(proposed: Decision, propose: partial[CachePlan], race: Rac
         refused = refused or extra
 
     # Even its reads are expected to cost more than they save, because Bedrock keeps missing them.
-    manual = plan(built.outline, model, built.own_marks, Options(mode="manual"), recall, snapshot.limit, built.seams)
+    options = replace(options, mode="manual")
+    manual = plan(built.outline, model, built.own_marks, options, recall, snapshot.limit, built.seams)
     planned, stakes = replace(manual, automatic=True, declined=True), snapshot.repayments(refused * FORGIVEN_SHARE)
     return replace(proposed, plan=planned, stakes=stakes, is_limited=True)
 

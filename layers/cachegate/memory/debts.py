@@ -60,7 +60,9 @@ class Debts:
     def load(self, counters: Collection[Counter], found: items.Found) -> dict[Counter, int]:
         with self._lock:
             for counter in counters:
-                if counter.key in found and (count := (found[counter.key] or {}).get("n", 0)) != self._count(counter):
+                if counter.key in found and (count := (found[counter.key] or {}).get("tokens", 0)) != self._count(
+                    counter
+                ):
                     self._copies[counter] = count
             return {counter: self._count(counter) for counter in counters}
 
@@ -75,10 +77,14 @@ class Debts:
             if amount > 0 or self._count(counter) > 0:
                 self._copies[counter] = self._count(counter) + amount
         if amount < 0:
-            return Add(counter.key, {"n": amount}, within={"n": (1, _ANY)})
+            return Add(counter.key, {"tokens": amount}, within={"tokens": (1, _ANY)})
         fixed, expires = {"format": items.FORMAT}, int(self._clock()) + counter.seconds
         return Add(
-            counter.key, {"n": amount}, fixed, expires, within={"n": (-_ANY, _ANY if limit is None else limit - 1)}
+            counter.key,
+            {"tokens": amount},
+            fixed,
+            expires,
+            within={"tokens": (-_ANY, _ANY if limit is None else limit - 1)},
         )
 
     def _count(self, counter: Counter) -> int:

@@ -111,8 +111,13 @@ class PastCallKeys:
                 matches[key] = PrefixMatch(shared, past_call)
         return matches
 
-    def puts(self, past_call: PastCall, found: Mapping[Key, PrefixMatch], now: float, *, busy: bool) -> list[Put]:
-        """`past_call` is this call. `busy` says that its workload is too busy to store every change."""
+    def puts(
+        self, past_call: PastCall, found: Mapping[Key, PrefixMatch], now: float, *, busy: bool, lost_race: bool = False
+    ) -> list[Put]:
+        """`past_call` is this call. `busy` says that its workload is too busy to store every change.
+
+        A call that has `lost_race` leaves the prefixes' items to the writer, whose entries it would overwrite.
+        """
         past_call, prefixes = replace(past_call, ended=now), dict(self.branches)
         if seen_end := past_call.shape.seen_end:
             prefixes[_prefix_key(self.outline, seen_end)] = seen_end
@@ -126,7 +131,8 @@ class PastCallKeys:
         return [
             Put(key, items.pack(new), expires=int(past_call.time) + KEPT_SECONDS)
             for key, new in wanted.items()
-            if key not in found or not _is_up_to_date(found[key], new, lengths.get(key, len(self.outline)), busy)
+            if not (lost_race and key.pk.startswith("prefix"))
+            and (key not in found or not _is_up_to_date(found[key], new, lengths.get(key, len(self.outline)), busy))
         ]
 
 

@@ -58,8 +58,8 @@ def is_in_head(group: str) -> bool:
 
 
 def is_opening(group: str) -> bool:
-    """Whether its blocks are a conversation's first messages, sent for the first time."""
-    return group.startswith("first")
+    """Whether its blocks are sent for the first time, and not by a conversation that has already gone on."""
+    return group.startswith(("first", "new"))
 
 
 def _groups(outline: Outline, shape: RequestShape, index: int) -> tuple[str, str]:

@@ -31,7 +31,7 @@ HALF_LIFE = 50
 # caching stops after about eight blocks in a row went unused, and 1h is not used until something has returned late.
 _SOON_PRIOR, _SOON_WEIGHT = 0.65, 4
 _LATER_PRIOR, _LATER_WEIGHT = 0.25, 2
-_MISS_WEIGHT = 20
+_MISS_WEIGHT, _LEAST_MISS_WEIGHT = 20, 2
 """The provider's miss rate starts from 0, as if this many reads had hit."""
 _MOST_A_SLOT = 25
 """Calls that come together tend to have the same fate, so a burst counts for no more observations than this."""
@@ -248,6 +248,7 @@ class ReuseStats(Struct, array_like=True):
             total_calls=self.total_calls,
             mean_cost=self.costs.tokens / self.costs.count if self.costs.count else 0,
             saved=self.saved,
+            missed_share=self.misses.rate(0, _LEAST_MISS_WEIGHT),
         )
 
     def _group(self, group: str, time: float) -> GroupStats:
@@ -267,6 +268,8 @@ class ReuseEstimates(NamedTuple):
     """Of a call as sent, in tokens at the input rate."""
     saved: float = 0
     """By all calls, against their cost as sent."""
+    missed_share: float = 0
+    """As `miss_rate`, but quick to believe in misses, so that a cache which never hits counts against the allowance."""
 
     def odds(self, group: str) -> ReuseOdds:
         return self.by_group.get(group, _UNSEEN)

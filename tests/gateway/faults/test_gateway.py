@@ -63,7 +63,7 @@ def test_a_request_that_was_not_sent_whole_goes_nowhere(team, path):
     [
         "cachegate.engine.call.Call.recall",
         "cachegate.engine.decide.Decision.body",
-        "cachegate.memory.claims.Claims.claim",
+        "cachegate.engine.call.claim",
         "cachegate.engine.call.settle",
         "cachegate.engine.call.Call._to_remember",
     ],

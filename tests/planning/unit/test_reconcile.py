@@ -178,4 +178,5 @@ def test_what_is_written_is_this_upstreams_and_the_others_entries_are_kept():
     request, left = outline(TEN), entry(4)
     recall = Recall(RequestShape(len(request), 0, "first"), live=[left]).on("west")
     result = reconcile(request, spec(), points("10"), recall, Usage(write_5m=10_000), NOW)
-    assert (result.due, result.missed, result.entries) == (None, False, [fresh(10, upstream="west"), left])
+    written = replace(fresh(10, upstream="west"), unread=10_000)
+    assert (result.due, result.missed, result.entries) == (None, False, [written, left])
