@@ -81,8 +81,8 @@ def test_holding_is_advised_when_it_helps_only_after_a_move(desk):
     calls = [(n / 10, request(user(f"Question {n}?"), system=[{"text": f"{clock(n)}\n{POLICY}"}])) for n in range(20)]
     report = desk.json("strategy --first-byte 2", desk.log(calls))
     assert (report["options"], [field["moveTo"] for field in report["fields"]]) == (HOLD, ["system"])
-    # In calls' worth, neither costs 23.5, holding alone 24.25, the move alone 20.25, and both 3.3. By the mean of making
-    # either first, the move saves (3.25 + 20.95) / 2 = 12.1, and holding the other 8.1.
+    # In calls' worth, neither costs 23.5, holding alone 24.25, the move alone 20.25, and both 3.3. By the mean of
+    # making either first, the move saves (3.25 + 20.95) / 2 = 12.1, and holding the other 8.1.
     assert report["savedUsdADay"]["options"] == pytest.approx(report["savedUsdADay"]["moves"] * 8.1 / 12.1, rel=0.1)
 
 

@@ -38,7 +38,9 @@ def test_a_warm_call_makes_one_read_and_one_round_of_writes(gateway, blocks):
     assert sum(isinstance(write, Put) for write in writes) <= 14
     added = sorted(add.key.pk.partition("#")[0] for add in writes if isinstance(add, Add))
     assert added == ["hours", "spend", "usage", "workloads"]
-    assert max(len(put.item.get("value", "")) for put in writes if isinstance(put, Put)) <= 4 * blocks + 1000
+    sizes = {put.key.pk.partition("#")[0]: len(put.item.get("value", "")) for put in writes if isinstance(put, Put)}
+    assert max(sizes.pop("ledger"), sizes.pop("nursery")) <= 1500  # They grow with the kinds of turn, not the length.
+    assert max(sizes.values()) <= 4 * blocks + 1000
 
 
 def test_no_item_of_memory_is_written_by_every_call_of_a_busy_workload(gateway):
