@@ -7,19 +7,19 @@ The server is `cachegate serve`, with the container's limits and allocator setti
 
 import asyncio
 import json
+import multiprocessing
 import os
 import statistics
 import time
 from collections import Counter
-from collections.abc import AsyncIterator
-from contextlib import ExitStack, asynccontextmanager, suppress
+from collections.abc import AsyncIterator, Iterator
+from contextlib import ExitStack, asynccontextmanager, contextmanager, suppress
 from typing import NamedTuple
 
 import click
 
 from benchmarks.speed import proxies
 from benchmarks.speed.stub_dynamodb import StubDynamoDb
-from benchmarks.speed.upstream import serving
 from cachegate.hosts import CONTAINER
 from cachegate.local.emulator import frames
 from cachegate.local.emulator.transport import LAST_CHUNK, RawHttpServer, chunked, head
@@ -174,6 +174,18 @@ async def long_run(load: Load) -> str:
 PARTS = {"streams": streams, "neighbour": neighbour, "bodies": bodies, "long-run": long_run}
 
 
+@contextmanager
+def _stub_dynamodb() -> Iterator[str]:
+    """In a process of its own, or its threads would slow the clients down."""
+    with RawHttpServer(StubDynamoDb().respond) as server:
+        process = multiprocessing.get_context("fork").Process(target=server.serve_forever)
+        process.start()
+        try:
+            yield f"http://127.0.0.1:{server.server_address[1]}"
+        finally:
+            process.kill()
+
+
 @asynccontextmanager
 async def _started(dynamodb: bool) -> AsyncIterator[Load]:
     bedrock = Bedrock()
@@ -181,7 +193,7 @@ async def _started(dynamodb: bool) -> AsyncIterator[Load]:
         with ExitStack() as stack:
             options = [f"--key=other={_OTHER_KEY}"]
             if dynamodb:
-                options.append(f"--dynamodb={stack.enter_context(serving(RawHttpServer(StubDynamoDb().respond)))}")
+                options.append(f"--dynamodb={stack.enter_context(_stub_dynamodb())}")
             url = f"http://127.0.0.1:{upstream.sockets[0].getsockname()[1]}"
             yield Load(
                 stack.enter_context(proxies.cachegate(url, *options, settings={"MALLOC_ARENA_MAX": "1"})), bedrock
