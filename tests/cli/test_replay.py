@@ -6,7 +6,7 @@ from datetime import UTC, datetime
 
 import pytest
 
-from tests.support.bodies import MANUAL, chat, points, request, text, unmarked, user
+from tests.support.bodies import HOUR, MANUAL, POINT, chat, points, request, text, unmarked, user
 from tests.support.gateway import SONNET
 from tests.support.terminal import Terminal
 
@@ -144,3 +144,60 @@ def test_a_month_takes_bedrocks_latency_and_leaves_an_unknown_price_unknown(repl
     assert (month["assumedDurations"], team["netSavedUsd"]) == (0, None)
     assert team["gatewayUsd"] == pytest.approx(team["calls"] * (16 + 2 * 6.67) / 1e6)
     assert json.loads(replay(lines()[:1], "--json"))["month"] is None
+
+
+def billed(line, read, write, *, in_reply=True):
+    """Of 4,000 tokens. A record has its counts in its reply, unless that was a stream."""
+    record, uncached = json.loads(line), 4000 - read - write
+    if in_reply:
+        usage = {
+            "inputTokens": uncached,
+            "outputTokens": 9,
+            "cacheReadInputTokens": read,
+            "cacheWriteInputTokens": write,
+        }
+        return json.dumps(record | {"output": {"outputBodyJson": {"usage": usage}}})
+    record["input"] |= {
+        "inputTokenCount": uncached,
+        "cacheReadInputTokenCount": read,
+        "cacheWriteInputTokenCount": write,
+    }
+    return json.dumps(record)
+
+
+@pytest.mark.parametrize("in_reply", [True, False])
+@pytest.mark.parametrize(
+    ("mark", "second", "share", "verdict"),
+    [
+        # Both sides: 3,000 tokens written and then read, and 1,000 twice in full.
+        (POINT, (3000, 0), (3750 + 300 + 2000) / 8000, "They agree"),
+        (HOUR, (3000, 0), (6000 + 300 + 2000) / 8000, "They agree"),
+        (POINT, (0, 3000), (3750 * 2 + 2000) / 8000, "They disagree: Bedrock missed"),
+    ],
+)
+def test_billed_counts_stand_beside_the_simulation(replay, tmp_path, in_reply, mark, second, share, verdict):
+    bodies = [request(user(text(1000, str(number))), system=[MANUAL, mark]) for number in range(3)]
+    log = [bedrocks(START + 60 * number, body) for number, body in enumerate(bodies)]
+    log[:2] = billed(log[0], 0, 3000, in_reply=in_reply), billed(log[1], *second, in_reply=in_reply)
+    check = json.loads(replay(log, "--json"))["billed"]
+    assert (check["calls"], check["shareOfUncached"]) == (2, pytest.approx(share))
+    for said in (replay(log), cachegate("strategy", tmp_path / "log")):
+        assert f"Bedrock billed {share:.1%}" in said
+        assert verdict in said
+        assert "from 3 minutes of log" in said
+
+
+def test_a_log_without_counts_has_no_check(replay):
+    assert json.loads(replay(lines(), "--json"))["billed"] is None
+
+
+def test_the_floor_caches_nothing_under_the_models_minimum(replay):
+    """All that the calls share is 900 tokens, and Claude Sonnet 4.6 caches from 1,024."""
+    bodies = (request(user(text(500, str(number))), system=[text(900)]) for number in range(5))
+    assert shares(replay([ours(START + 10 * at, body) for at, body in enumerate(bodies)], "--json"))["Floor"] == 1
+
+
+def test_a_teams_name_is_one_however_it_is_typed(replay):
+    log = [ours(START + 60 * at, BODIES[at], team=name) for at, name in enumerate(["search", "SEARCH", " search "])]
+    report = json.loads(replay(log, "--json"))
+    assert ([team["team"] for team in report["month"]["teams"]], report["outcomes"]["hit"]) == (["search"], 2)

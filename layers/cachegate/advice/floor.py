@@ -1,17 +1,19 @@
 """The least that any placement could have paid, with hindsight.
 
-Each block is priced alone, as if there were no cap on points and no minimum. At each use it is left uncached, held for
-5m or held for 1h, and the cheapest history that ends in each of the three is carried forward. A call that comes before
-the first writer has begun to answer, and may not wait that long, pays in full.
+Each block is priced alone, as if there were no cap on points. At each use it is left uncached, or cached for 5m or for
+1h, and the cheapest history that ends in each of the three is carried forward. Blocks that end under the model's
+minimum are priced with the first that reaches it. A call that comes before the first writer has begun to answer, and
+may not wait that long, pays in full.
 """
 
+from bisect import bisect_left
 from collections.abc import Sequence
 from functools import cache
 from math import inf
 from typing import NamedTuple
 
 from cachegate.engine.splitting import long_texts
-from cachegate.planning.model import TTL_SECONDS
+from cachegate.planning.model import TTL_SECONDS, ModelSpec
 from cachegate.planning.outline import Outline
 from cachegate.planning.prices import Rates
 
@@ -41,10 +43,10 @@ class Floor:
         self,
         ids: Sequence[int],
         sizes: Sequence[float],
+        spec: ModelSpec,
         ratios: Rates,
         now: float,
         *,
-        has_hour: bool,
         first_byte: float = 0,
         hold: float = 0,
     ) -> float:
@@ -52,6 +54,8 @@ class Floor:
         if now >= self._next_purge:
             self._next_purge = now + _HOUR
             self._histories = {key: seen for key, seen in self._histories.items() if now - seen.time <= _HOUR}
+
+        has_hour = "1h" in spec.ttls
 
         @cache  # Most of a request's blocks were last sent together, and so share one history.
         def step(seen: _History) -> tuple[float, _History]:
@@ -65,11 +69,11 @@ class Floor:
             least, answers = min(1, short, hour), now + first_byte
             return least, _History(now, short - least, hour - least, min(short_from, answers), min(hour_from, answers))
 
-        added = 0.0
-        for position in range(1, len(ids)):
+        added, priced_to = 0.0, 0.0
+        for position in range(max(bisect_left(sizes, spec.minimum), 1), len(ids)):
             least, self._histories[ids[position]] = step(self._histories.get(ids[position], _UNSEEN))
-            added += least * (sizes[position] - sizes[position - 1])
-        return added
+            added, priced_to = added + least * (sizes[position] - priced_to), sizes[position]
+        return added + sizes[-1] - priced_to
 
 
 def at_every_line(outline: Outline) -> tuple[list[int], Sequence[float]]:

@@ -2,7 +2,7 @@
 
 import re
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from datetime import UTC, datetime
 from functools import partial
 from io import BufferedReader
@@ -11,10 +11,12 @@ from typing import Any, Literal, NamedTuple
 import msgspec
 
 from cachegate.advice.log_files import RawRecord, read_records
+from cachegate.dialects.replies import ConverseMeter, MessagesMeter
 from cachegate.dialects.request import dig, expect, without
 from cachegate.engine.plan_input import TEAM_METADATA
 from cachegate.errors import Invalid
 from cachegate.jsontext import Json, dumps
+from cachegate.planning.prices import Usage
 
 MAX_CALL_SECONDS = 3600
 
@@ -42,6 +44,8 @@ class Logged:
     duration: float | None = None
     """Seconds to the last byte, likewise."""
     region: str | None = None
+    billed: Usage | None = None
+    """Bedrock's own counts, where the log has them."""
 
 
 class Skipped(NamedTuple):
@@ -87,11 +91,11 @@ def replying_model(fields: Json) -> str | None:
 def _from_ours(fields: Json, line: int) -> Logged:
     time = _time(fields.get("time"), "time")
     body, tagged = _without_team(expect(fields.get("request"), dict, "request"))
-    team = expect(fields.get("team", tagged or "default"), str, "team")
+    team = _team(expect(fields.get("team", tagged or "default"), str, "team"))
     model_id = expect(fields.get("modelId", body.get("model")), str, "modelId")
     first_byte = _seconds(fields.get("firstByteMs"))
     rewritten = partial(_with_request, fields | {"modelId": model_id})
-    return Logged(time, team, model_id, body, line, rewritten, first_byte, region=_region(fields))
+    return Logged(time, team, model_id, body, line, rewritten, first_byte, None, _region(fields), _billed(fields, body))
 
 
 def _from_bedrock(fields: Json, line: int, find_body: BodyFinder) -> Logged | Skipped:
@@ -110,13 +114,37 @@ def _from_bedrock(fields: Json, line: int, find_body: BodyFinder) -> Logged | Sk
     body, tagged = _without_team(body)
     # A caller's role stands for its team. The rest of the ARN names one session.
     role = "/".join(str(dig(fields, "identity", "arn") or "default").split("/")[:2])
-    team = str(dig(fields, "requestMetadata", TEAM_METADATA) or tagged or role)
+    team = _team(str(dig(fields, "requestMetadata", TEAM_METADATA) or tagged or role))
     reply = dig(fields, "output", "outputBodyJson")
     metrics = dig(reply[-1] if isinstance(reply, list) and reply else reply, "amazon-bedrock-invocationMetrics")
     first_byte = _seconds(fields.get("firstByteMs", dig(metrics, "firstByteLatency")))
     latency = _number(dig(reply, "metrics", "latencyMs") or dig(metrics, "invocationLatency"))
     duration = latency / 1000 if latency and 0 < latency <= 1000 * MAX_CALL_SECONDS else None
-    return Logged(time, team, model_id, body, line, partial(_with_input, fields), first_byte, duration, _region(fields))
+    billed = _billed(reply, body) or _billed(_input_counts(fields), body)
+    rewritten = partial(_with_input, fields)
+    return Logged(time, team, model_id, body, line, rewritten, first_byte, duration, _region(fields), billed)
+
+
+def _team(name: str) -> str:
+    """A team's name is in lower case. A role's ARN is left as it is."""
+    return name if name.startswith("arn:") else name.strip().lower()
+
+
+def _input_counts(fields: Json) -> Json | None:
+    """A record's own counts, as a reply gives them. Without either cache count, it may predate them."""
+    uncached, read, write = (dig(fields, "input", name) for name in _TOKEN_COUNTS)
+    counts = {"inputTokens": uncached, "cacheReadInputTokens": read, "cacheWriteInputTokens": write, "outputTokens": 0}
+    return None if read is write is None else {"usage": counts}
+
+
+def _billed(reply: Any, body: Json) -> Usage | None:
+    """From a reply's `usage`, in either dialect. Writes of unstated TTL are for 1h if the request asks for that."""
+    for meter in (ConverseMeter(), MessagesMeter()) if dig(reply, "usage") else ():
+        meter.whole(reply)
+        if usage := meter.usage:
+            is_hour = usage.write and not meter.ttls_reported and b'"ttl":"1h"' in dumps(body)
+            return replace(usage, write_5m=0, write_1h=usage.write) if is_hour else usage
+    return None
 
 
 def _is_readable(fields: Json, model_id: str, body: Json | None) -> bool:

@@ -6,12 +6,14 @@ from collections import Counter, defaultdict
 from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
 
+from cachegate.advice.billed import BilledCheck
 from cachegate.advice.cache import Cache, prefix_ids
 from cachegate.advice.floor import Floor, at_every_line
 from cachegate.advice.logs import Logged, log_seconds
 from cachegate.advice.monthly import CALL_SECONDS, TeamTotals
 from cachegate.advice.policies import POLICIES
 from cachegate.dialects.detection import dialect_of
+from cachegate.engine.build import BuiltRequest
 from cachegate.engine.call import Call, Engine
 from cachegate.engine.decide import Decision, decide
 from cachegate.engine.plan_input import plan_input_of, read_options
@@ -98,6 +100,7 @@ class Replay:
     causes: Counter[str] = field(default_factory=Counter)
     cures: Counter[str] = field(default_factory=Counter)
     """For SPLIT and HOLD, the calls that lost tokens and whose fix names that option."""
+    billed: BilledCheck = field(default_factory=BilledCheck)
     calls: int = 0
     unpriced: int = 0
     cheap_writes: int = 0
@@ -145,7 +148,8 @@ class Replay:
         for name, usage in usages.items():
             usd[name] = price_call(model, [usage], region=logged.region).cost_usd or 0
             self.bills[name].add(usage, usd[name], model.ratios().cost(usage) * 1e6)
-        least = self._least(decision, ids, rates, first_byte)
+        self.billed.add(logged.billed, usages[AS_SENT], model.ratios())
+        least = self._least(decision.built, ids, rates, first_byte)
         self.bills[FLOOR].add(Usage(), usd[UNCACHED] * least / (uncut.sizes[-1] or 1), least)
 
         result = settle(decision, call.claims.race, usages[CACHEGATE], reads_first=call.claims.reads_first)
@@ -186,20 +190,14 @@ class Replay:
             for name, points in self._other_placements(decision).items()
         }
 
-    def _least(self, decision: Decision, ids: list[int], rates: Rates | None, first_byte: float) -> float:
+    def _least(self, built: BuiltRequest, ids: list[int], rates: Rates | None, first_byte: float) -> float:
         """What the call adds to the floor, in uncached tokens."""
-        outline, model, options = (
-            decision.built.whole_outline,
-            decision.built.plan_input.model,
-            decision.built.plan_input.options,
-        )
+        outline, model, options = built.whole_outline, built.plan_input.model, built.plan_input.options
         if model.spec.caching != "points":
             return outline.sizes[-1]
         ids, sizes = at_every_line(outline) if options.split else (ids, outline.sizes)
         ratios = rates.times(1 / rates.input) if rates and rates.input else model.ratios()
-        return self._floor.call(
-            ids, sizes, ratios, self.now, has_hour="1h" in model.spec.ttls, first_byte=first_byte, hold=options.hold
-        )
+        return self._floor.call(ids, sizes, model.spec, ratios, self.now, first_byte=first_byte, hold=options.hold)
 
     def _add_to_team(self, logged: Logged, usd: Mapping[str, float], *, waited: float, priced: bool) -> None:
         totals = self.teams[logged.team]
@@ -221,17 +219,13 @@ class Replay:
 
     def _other_placements(self, decision: Decision) -> dict[str, list[Point]]:
         """The points of every policy but ours. None of them cuts a text, or waits."""
-        request, outline, model = (
-            decision.built.whole_request,
-            decision.built.whole_outline,
-            decision.built.plan_input.model,
-        )
-        sent = plan(outline, model, request.marks(), Options(mode="manual"), Recall.blank(outline))
+        built, outline, model = decision.built, decision.built.whole_outline, decision.built.plan_input.model
+        sent = plan(outline, model, built.whole_request.marks(), Options(mode="manual"), Recall.blank(outline))
         placements = {UNCACHED: [], AS_SENT: sent.points}
         if self.peers:
             allowed = AllowedPositions(outline, model.spec, len(outline))
             seen_end = decision.recall.shape.seen_end
-            seen_end -= sum(seam <= seen_end for seam in decision.built.seams)
+            seen_end -= sum(seam <= seen_end for seam in built.seams)
             static_end = seen_end if outline.tools_end < seen_end < outline.head_end else outline.head_end
             placements |= {str(policy): policy.points(allowed, static_end) for policy in POLICIES}
         return placements

@@ -107,6 +107,7 @@ def _report(replay: Replay, reader: LogReader) -> Json:
         "assumedFirstBytes": replay.assumed_first_bytes,
         "options": replay.options,
         "policies": policies,
+        "billed": replay.billed.figures(),
         "outcomes": dict(replay.causes.most_common()),
         "month": _month(replay),
     }
@@ -146,6 +147,8 @@ def _print(report: Json, replay: Replay) -> None:
             for row in report["policies"]
         ),
     )
+    for paragraph in replay.billed.in_words():
+        click.echo(f"\n{paragraph}")
     click.echo(
         "\nUnder Cachegate: " + ", ".join(f"{count:,} {name}" for name, count in report["outcomes"].items()) + "."
     )
@@ -167,7 +170,8 @@ def _print(report: Json, replay: Replay) -> None:
 
 
 def _print_month(month: Json) -> None:
-    click.echo("\nEach team's month, and its saving net of the gateway's own cost:\n")
+    length = duration(month["logSeconds"])
+    click.echo(f"\nEach team's month, scaled from {length} of log, and its saving net of the gateway's own cost:\n")
     print_table(
         ["Team", "Calls", *_MONTH_COLUMNS.values()],
         (
@@ -175,9 +179,7 @@ def _print_month(month: Json) -> None:
             for team in month["teams"]
         ),
     )
-    click.echo(
-        f"\nA month is the log's {duration(month['logSeconds'])} scaled to {month['days']} days, around the clock."
-    )
+    click.echo(f"\nA month is the log's {length} scaled to {month['days']} days, around the clock.")
     click.echo(
         f"The gateway costs ${1e6 * USD_A_CALL:g} a million calls, and ${1e6 * USD_A_SECOND:g} more for each "
         "second that they last.\nThose are list prices, without its metrics and alarms."

@@ -6,6 +6,7 @@ from dataclasses import dataclass, field, replace
 from itertools import pairwise
 from typing import NamedTuple
 
+from cachegate.advice.billed import BilledCheck
 from cachegate.advice.cache import prefix_ids
 from cachegate.advice.dynamic_fields import FieldAnalysis
 from cachegate.advice.gaps import READABLE, GapHistogram, GapTracker
@@ -55,6 +56,7 @@ class ReplayResult:
     bill: Bill = field(default_factory=Bill)
     as_sent: Bill = field(default_factory=Bill)
     uncached: Bill = field(default_factory=Bill)
+    billed: BilledCheck = field(default_factory=BilledCheck)
     usage: Usage = field(default_factory=Usage)
     head: GapHistogram = field(default_factory=GapHistogram)
     messages: GapHistogram = field(default_factory=GapHistogram)
@@ -120,7 +122,7 @@ class Replays:
     def _replay(self, changes: Changes, calls: range) -> ReplayResult:
         analysis, model = self._analysis, self._analysis.workload.model
         replay, tracker = Replay(self._catalogue, peers=False), GapTracker()
-        result = ReplayResult(replay.bills[CACHEGATE], replay.bills[AS_SENT], replay.bills[UNCACHED])
+        result = ReplayResult(replay.bills[CACHEGATE], replay.bills[AS_SENT], replay.bills[UNCACHED], replay.billed)
         for call in analysis.workload.calls[calls.start : calls.stop]:
             step = replay.feed(changed := changes.apply(analysis, call))
             if calls != self._all:

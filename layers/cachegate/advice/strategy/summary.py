@@ -15,6 +15,7 @@ from cachegate.advice.strategy.document import (
     Section,
     Tile,
     code,
+    duration,
     first_byte_note,
     money,
     percent,
@@ -71,7 +72,8 @@ def write(strategy: Strategy) -> Document:
             "Today and the forecast are replays of every call. The choices were compared on the "
             f"{len(strategy.sample):,} consecutive calls that cost the most, and their figures are scaled from those."
         )
-    opening += [*strategy.given.warnings, *_outlook(strategy, bool(actions)), *_others(strategy)]
+    opening += [*strategy.given.warnings, *_outlook(strategy, bool(actions))]
+    opening += [*strategy.unchanged.billed.in_words(), *_others(strategy)]
     return Document(
         f"Cache Strategy: {code(strategy.given.title)}",
         _verdict(strategy, actions),
@@ -103,6 +105,7 @@ def figures(strategy: Strategy) -> Json:
         "actions": list(_actions(strategy)),
         "uncached": cost(strategy.uncached),
         "today": cost(strategy.today),
+        "billed": strategy.unchanged.billed.figures(),
         "forecast": cost(strategy.forecast),
         "savedUsdADay": {
             "total": strategy.daily(strategy.today.units - strategy.forecast.units),
@@ -211,8 +214,11 @@ def _tiles(strategy: Strategy) -> list[Tile]:
         shares = {"Today": today, "Forecast": forecast}
         return [*(Tile(name, percent(bill.units / whole), "of uncached") for name, bill in shares.items()), hit_rate]
     costs = {"Today": before, "Forecast": after, "Saving": before - after}
+    # A stated rate is the user's own, and recorded usage has its volume from whole days.
+    seconds = max(strategy.given.workload.seconds, 1)
+    basis = f", from {duration(seconds)} of log" if strategy.given.kind == "log" else ""
     return [
-        *(Tile(f"{name}, a day", money(usd), f"{roi.monthly(usd)} a month") for name, usd in costs.items()),
+        *(Tile(f"{name}, a day", money(usd), f"{roi.monthly(usd)} a month{basis}") for name, usd in costs.items()),
         hit_rate,
     ]
 
