@@ -50,10 +50,11 @@ class Gpt(Messages):
         return body | {"tools": view["tools"]} if view["tools"] else body
 
     def write_plan(self, request: ParsedRequest, plan: CachePlan) -> Json:
-        if not plan.automatic:
-            return self.write(request, plan.points)
-        explicit = plan.declined and _markable(request, plan.points) == plan.points
+        if not plan.automatic:  # Its other points only say where GPT caches unasked.
+            asked = {mark.position for mark in request.marks()}
+            return self.write(request, [point for point in plan.points if point.position in asked])
         end = sum(map(len, request.lists()))  # In the default mode, the end is one of the four places that are written.
+        explicit = plan.declined and plan.end < end and _markable(request, plan.points) == plan.points
         body = self.write(request, [point for point in plan.points if point.position < end])
         if explicit or OPTIONS in body:
             body[OPTIONS] = body.get(OPTIONS, {}) | {"mode": "explicit" if explicit else "implicit"}

@@ -163,15 +163,18 @@ class Call:
         """For a stream's first event, from which on other calls can read what this one wrote."""
         self.claims.end(cached_to=self.decision.plan.end if self.decision else 0)
 
+    @property
+    def has_points(self) -> bool:
+        """Whether the plan added anything that Bedrock could reject: a point, or turning the model's own off."""
+        plan = self.decision.plan if self.decision else None
+        return bool(plan and (plan.points or (plan.declined and self.model.spec.implicit)))
+
     def remove_points(self, rejection: str) -> Callable[[], None]:
         """For a call whose points Bedrock has rejected. If it succeeds without them, call what this returns."""
         assert self.decision
-        built, last = self.decision.built, self.decision.plan.points[-1]
+        built, end = self.decision.built, self.decision.plan.end
         self._follow(without_points(self.decision))
-        scope, past_head = (
-            (built.plan_input.team, self.model.id, built.workload),
-            last.position > built.outline.head_end,
-        )
+        scope, past_head = (built.plan_input.team, self.model.id, built.workload), end > built.outline.head_end
         return lambda: self.engine.rejected.note(*scope, rejection, past_head=past_head)
 
     def settle(self, usage: Usage) -> Settlement | None:
@@ -226,6 +229,8 @@ class Call:
         if not built.is_automatic:
             return [], {}
         ttls: set[Ttl] = {"1h" if mark.ttl == "1h" in self.model.spec.ttls else "5m" for mark in built.own_marks}
+        if self.model.spec.implicit:
+            ttls.add("5m")
         owner = "" if self._stats.in_warm_up else built.workload
         risks = {ttl: risk_counter(built.outline, owner, ttl, self.time) for ttl in ttls}
         return debt_counters(built.outline, built.workload, with_team=with_team), risks

@@ -76,7 +76,7 @@ class Decision:
 
     @property
     def points(self) -> str:
-        return describe(self.built.outline, self.plan.points)
+        return describe(self.built.outline, self.plan.points, self.built.plan_input.model.spec.life)
 
     @property
     def repairs(self) -> list[Repair]:
@@ -93,7 +93,8 @@ def decide(snapshot: Snapshot, upstream: str, race: Race = _NO_RACE) -> Decision
     model, options = plan_input.model, plan_input.options
     if (in_holdout or not plan_input.planning) and options.mode != "off":
         options = replace(options, mode="manual")
-    own_points = plan(outline, model, built.own_marks, Options(mode="manual"), recall).points if built.own_marks else []
+    is_marked = built.own_marks or model.spec.implicit
+    own_points = plan(outline, model, built.own_marks, Options(mode="manual"), recall).points if is_marked else []
     marks = built.own_marks if in_holdout else built.marks
     in_debt = not options.hold and any(snapshot.counts[counter] > 0 for counter in snapshot.debts)
     propose = partial(plan, outline, model, marks, options, recall, limit, built.seams, in_debt=in_debt)

@@ -3,6 +3,8 @@
 from collections.abc import Mapping
 from typing import NamedTuple
 
+from msgspec.structs import replace
+
 from cachegate.engine.decide import Decision
 from cachegate.memory.claims import INSIDE_LAST_BLOCK, Race
 from cachegate.memory.debts import Counter, Stake
@@ -41,7 +43,13 @@ def settle(decision: Decision, race: Race, usage: Usage, *, reads_first: bool = 
     outline, model, now, text = built.outline, built.plan_input.model, snapshot.time, snapshot.text
     raced_to = max(race.taken, default=0)
     raced_text = text.document if text and INSIDE_LAST_BLOCK in race.taken else None
-    reconciled = reconcile(outline, model.spec, decision.plan.points, recall, usage, now)
+    # A model's own caching looks back without limit. Where it does all the caching, our point says nothing of it.
+    spec = (
+        replace(model.spec, lookback=len(outline)) if model.spec.implicit and not decision.plan.declined else model.spec
+    )
+    reconciled = reconcile(
+        outline, spec, [] if spec.caching == "implicit" else decision.plan.points, recall, usage, now
+    )
     fingerprints = fingerprint(outline, model.id, built.version, snapshot.matches.values())
     finished = FinishedCall(
         outline=outline,

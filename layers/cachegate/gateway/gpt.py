@@ -37,7 +37,8 @@ def responses(http: HttpRequest, caller: Caller, models: ModelResolver) -> Upstr
         return readers.responses_through_converse(given, http, caller)
     model, repairs = given.model, list(given.repairs)
     if model.spec.own_responses == "points":
-        model = replace(model, spec=structs.replace(model.spec, caching="points", implicit=True))
+        implicit = dig(given.body, OPTIONS, "mode") != "explicit"
+        model = replace(model, spec=structs.replace(model.spec, caching="points", implicit=implicit))
     body = _settings(given, repairs) | {"model": model.id, "input": _input(given.body, repairs), "store": False}
     return UpstreamRequest(
         model,

@@ -9,9 +9,9 @@ from collections.abc import Iterable, Sequence
 from dataclasses import replace
 from typing import NamedTuple
 
-from cachegate.planning.model import TTL_SECONDS, ModelSpec
+from cachegate.planning.model import ModelSpec
 from cachegate.planning.options import Ttl
-from cachegate.planning.points import Point, billed
+from cachegate.planning.points import Point, billed, lifetime
 from cachegate.planning.prices import Usage
 from cachegate.planning.recall import CacheEntry, PrefixMatch
 
@@ -41,7 +41,7 @@ def as_sent(
     points = [point for point in points if spec.minimum <= tokens[point.position] <= (spec.maximum or actual.prompt)]
     known = (entry for shared, call in matches for entry in call.as_sent if entry.position <= shared)
     live = {entry.position: entry for entry in sorted(known, key=lambda entry: entry.expires) if entry.expires > now}
-    reach = _LOOKBACK if spec.lookback else 0
+    reach = len(sizes) if spec.implicit else _LOOKBACK if spec.lookback else 0
 
     def is_reached(at: int, end: int) -> bool:
         return at <= end and end - at - sum(at < seam < end for seam in seams) <= reach  # As sent, no text is cut.
@@ -53,7 +53,7 @@ def as_sent(
     if read_end:  # Nothing is paid for a point inside the read, so it cannot outlive the entry that was read.
         ttls |= {end: "5m" for end in ttls if end < read_end and live[read_end].ttl == "5m"}
         ttls[read_end] = live[read_end].ttl
-    live |= {at: CacheEntry(at, ttl, now + TTL_SECONDS[ttl], tokens[at], False) for at, ttl in ttls.items()}
+    live |= {at: CacheEntry(at, ttl, now + lifetime(spec, ttl), tokens[at], False) for at, ttl in ttls.items()}
     entries = sorted(live.values(), key=lambda entry: entry.position)
     del entries[_ENTRIES_KEPT // 2 : -_ENTRIES_KEPT // 2]  # Later calls read the shortest or the longest.
 

@@ -10,15 +10,15 @@ The cache is assumed to be at its least generous: a 1h point cannot read a 5m en
 
 from collections.abc import Iterator
 from itertools import accumulate, pairwise
+from math import log
 from typing import NamedTuple
 
 from cachegate.planning.groups import BlockRun, block_runs
 from cachegate.planning.options import Ttl
-from cachegate.planning.outline import Outline
 from cachegate.planning.points import CLEARLY_SHORT, AllowedPositions
 from cachegate.planning.prices import Rates
 from cachegate.planning.recall import Recall
-from cachegate.planning.reuse_stats import ReuseEstimates
+from cachegate.planning.reuse_stats import LATER, SOON, ReuseEstimates
 
 _MOST_LIKELY = 0.99
 """The highest chance of returning that a block is given, which keeps the sums over its future finite."""
@@ -71,7 +71,7 @@ def choose(
         estimates = recall.estimates
         if read_end < end <= expired_head_end:
             estimates = estimates.after_pause(run.group)
-        costs = _costs(outline, run, estimates, ratios, ttls, live=end <= read_end)
+        costs = _costs(allowed, run, estimates, ratios, ttls, live=end <= read_end)
         spans.append([cost * (outline.sizes[end] - outline.sizes[start]) for cost in costs])
     uncached, short, hour = (
         dict(zip(edges, accumulate((span[column] for span in spans), initial=0.0), strict=True)) for column in range(3)
@@ -99,20 +99,26 @@ def choose(
 
 
 def _costs(
-    outline: Outline, run: BlockRun, estimates: ReuseEstimates, ratios: Rates, ttls: tuple[Ttl, ...], *, live: bool
+    allowed: AllowedPositions,
+    run: BlockRun,
+    estimates: ReuseEstimates,
+    ratios: Rates,
+    ttls: tuple[Ttl, ...],
+    *,
+    live: bool,
 ) -> _Costs:
     """Blocks in a live 1h entry cost the same in every extent, so they need no price of their own."""
-    future = _future(run, estimates, ratios, ttls)
+    future = _future(run, estimates, ratios, ttls, allowed.spec.life)
     short = (ratios.read if live else ratios.write_5m) + future.short
     hour = ratios.write_1h + future.hour
-    if run.end <= outline.head_end and run.group == run.later and hour > short:
+    if run.end <= allowed.outline.head_end and run.group == run.later and hour > short:
         # A busy head needs no hour for itself, but conversations built on it cannot have one otherwise.
         # It is bought once and serves every call until the head goes quiet, so this call bears only its share.
         hour = short + (hour - short) * max(1 - estimates.odds(run.group).soon, 1 - _MOST_LIKELY)
     return _Costs(1 + future.uncached, short, hour)
 
 
-def _future(run: BlockRun, estimates: ReuseEstimates, ratios: Rates, ttls: tuple[Ttl, ...]) -> _Costs:
+def _future(run: BlockRun, estimates: ReuseEstimates, ratios: Rates, ttls: tuple[Ttl, ...], life: int) -> _Costs:
     """What later calls will pay for a block that this call leaves uncached, cached for 5m, or cached for 1h.
 
     Each time that a block is sent, it is next sent within five minutes (chance s), later in the hour (l), or not within
@@ -127,7 +133,14 @@ def _future(run: BlockRun, estimates: ReuseEstimates, ratios: Rates, ttls: tuple
     read_short = (1 - missed) * ratios.read + missed * ratios.write_5m
     read_hour = (1 - missed) * ratios.read + missed * ratios.write_1h
 
-    soon, later = estimates.odds(run.later)
+    # A short entry that lives longer catches some late returns, which are taken to be spread evenly on a log scale.
+    caught = max(log(life / SOON) / log(LATER / SOON), 0)
+
+    def odds(group: str) -> tuple[float, float]:
+        soon, later = estimates.odds(group)
+        return soon + later * caught, later * (1 - caught)
+
+    soon, later = odds(run.later)
     scale = min(1, _MOST_LIKELY / (soon + later or 1))
     soon, later = soon * scale, later * scale
     gone = 1 - soon - later
@@ -137,7 +150,7 @@ def _future(run: BlockRun, estimates: ReuseEstimates, ratios: Rates, ttls: tuple
     kept_short = (soon * read_short + later * from_cold) / (1 - soon)
 
     if run.group != run.later:  # A new block has odds of its own for its first return.
-        soon, later = estimates.odds(run.group)
+        soon, later = odds(run.group)
     return _Costs(
         uncached=(soon + later) * from_cold,
         short=soon * (read_short + kept_short) + later * from_cold,

@@ -66,10 +66,13 @@ def plan(
     5m write must be expected to earn its premium twice.
     """
     spec = model.spec
+    if spec.system_point_only and options.mode != "off" and limit != 0:
+        return _after_system_prompt(outline, marks, unasked=options.mode == "auto")
     if options.mode == "off" or spec.caching in ("implicit", "none"):
         limit = 0
     allowed = AllowedPositions(outline, spec, len(outline) if limit is None else limit)
-    marked, repairs = repair_marks(allowed, marks)
+    asked, repairs = repair_marks(allowed, marks)
+    marked = _with_models_own(allowed, asked) if spec.implicit else asked
     ttls: tuple[Ttl, ...] = ("5m", "1h") if "1h" in spec.ttls else ("5m",)
     if options.ttl in ttls:
         ttls = (options.ttl,)
@@ -94,10 +97,26 @@ def plan(
         points, declined = with_ttls(first_four(positions), hour_end), False
 
     placed = dict(points)
-    for position, ttl in marked:
+    for position, ttl in asked:
         if placed.get(position) != ttl:
             repairs.append(Repair("ttl-changed" if position in placed else "point-dropped", outline.place(position)))
     return CachePlan(points, repairs, automatic, declined)
+
+
+def _after_system_prompt(outline: Outline, marks: Sequence[Mark], *, unasked: bool) -> CachePlan:
+    """For a model that caches by itself, and is known to take only this one point."""
+    wanted = [*(mark.position for mark in marks), outline.head_end * unasked]
+    points = with_ttls(sorted(at for at in wanted if outline.tools_end < at <= outline.head_end)[-1:], 0)
+    codes = ["point-dropped" if mark.position not in dict(points) else mark.ttl and "ttl-removed" for mark in marks]
+    repairs = [Repair(code, outline.place(mark.position)) for mark, code in zip(marks, codes, strict=True) if code]
+    return CachePlan(points, repairs)
+
+
+def _with_models_own(allowed: AllowedPositions, asked: Sequence[Point]) -> list[Point]:
+    """Where the model caches unasked counts as marked, so that leaving it out is a risk, and no saving is claimed."""
+    outline = allowed.outline
+    positions = {allowed.safe(len(outline)), *(dict(asked) or [allowed.safe(outline.head_end)])}
+    return with_ttls(positions - {0}, 0)
 
 
 def _with_marks(marked: Sequence[Point], extent: Extent, recall: Recall, ttls: tuple[Ttl, ...]) -> Extent:

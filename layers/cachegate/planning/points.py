@@ -4,7 +4,7 @@ from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
-from cachegate.planning.model import MAX_POINTS, ModelSpec
+from cachegate.planning.model import MAX_POINTS, TTL_SECONDS, ModelSpec
 from cachegate.planning.options import Ttl
 from cachegate.planning.outline import Outline
 from cachegate.planning.prices import Usage
@@ -44,8 +44,14 @@ def shown(repairs: Sequence[Repair]) -> list[str]:
     return [*first, f"more:{len(repairs) - len(first)}"] if len(repairs) > len(first) else first
 
 
-def describe(outline: Outline, points: Iterable[Point]) -> str:
-    return ",".join(f"{outline.place(point.position)}={point.ttl}" for point in points)
+def describe(outline: Outline, points: Iterable[Point], life: int = TTL_SECONDS["5m"]) -> str:
+    names = {"5m": f"{life // 60}m", "1h": "1h"}
+    return ",".join(f"{outline.place(point.position)}={names[point.ttl]}" for point in points)
+
+
+def lifetime(spec: ModelSpec, ttl: Ttl) -> int:
+    """In seconds. `5m` stands for the model's short life, whatever that is."""
+    return spec.life if ttl == "5m" else TTL_SECONDS[ttl]
 
 
 @dataclass

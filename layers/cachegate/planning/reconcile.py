@@ -6,10 +6,10 @@ from itertools import chain
 
 from msgspec.structs import replace
 
-from cachegate.planning.model import TTL_SECONDS, ModelSpec
+from cachegate.planning.model import ModelSpec
 from cachegate.planning.options import Ttl
 from cachegate.planning.outline import Outline
-from cachegate.planning.points import Point
+from cachegate.planning.points import Point, lifetime
 from cachegate.planning.prices import Usage
 from cachegate.planning.recall import CacheEntry, Recall
 
@@ -49,6 +49,8 @@ def reconcile(
     sizes = {point.position: round(outline.sizes[point.position] * scale) for point in points}
     # Bedrock's count is that of the last point, unless that lies past the most that the model caches.
     measured = points[-1] if points and sizes[points[-1].position] <= (spec.maximum or usage.prompt) else None
+    if measured and spec.implicit and usage.input < (usage.prompt - sizes[measured.position]) / 2:
+        measured = None  # The model has cached past it.
     if measured:
         sizes[measured.position] = usage.read + usage.write
     # Bedrock may hold an entry that memory has lost, anywhere that a point looks back to.
@@ -68,7 +70,7 @@ def reconcile(
     }
 
     def believe(position: int, ttl: Ttl, tokens: int, exact: bool, unread: int = 0) -> None:
-        expires = now + TTL_SECONDS[ttl]
+        expires = now + lifetime(spec, ttl)
         cached[position, ttl] = CacheEntry(position, ttl, expires, tokens, exact, recall.upstream, unread)
 
     read_ttl: Ttl | None = None
