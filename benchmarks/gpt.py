@@ -29,14 +29,22 @@ _UNCHECKED_SIGNATURE = (
 
 
 def never_repeats(rng: random.Random) -> Iterable[traffic.Timed]:
-    for now in traffic.arrivals(rng, 400, 30):
+    for now in traffic.arrivals(rng, 2880, 30):
         yield now, {"messages": [{"role": "user", "content": [_text(rng, 3000)]}]}
 
 
 def shared_prefix_unique_tail(rng: random.Random) -> Iterable[traffic.Timed]:
     system = [_text(rng, 6000)]
-    for now in traffic.arrivals(rng, 400, 30):
+    for now in traffic.arrivals(rng, 2880, 30):
         yield now, {"system": system, "messages": [{"role": "user", "content": [_text(rng, 1500)]}]}
+
+
+def one_shot_then_slow_chat(rng: random.Random) -> Iterable[traffic.Timed]:
+    """After three hours of calls that never return, chats begin whose turns are 6 to 30 minutes apart."""
+    chats = list(traffic.slow_chat_on_a_busy_head(rng))
+    for now in traffic.arrivals(rng, 360, 30):
+        yield now, chats[0][1] | {"messages": [{"role": "user", "content": [_text(rng, 3000)]}]}
+    yield from ((now + chat_time, body) for chat_time, body in chats)
 
 
 def _text(rng: random.Random, tokens: int) -> Json:
@@ -44,7 +52,7 @@ def _text(rng: random.Random, tokens: int) -> Json:
 
 
 def _scenarios(shared: Path) -> Iterator[tuple[str, Iterable[traffic.Timed]]]:
-    for shape in (never_repeats, shared_prefix_unique_tail, *traffic.SHAPES.values()):
+    for shape in (never_repeats, shared_prefix_unique_tail, one_shot_then_slow_chat, *traffic.SHAPES.values()):
         yield shape.__name__, ((each.time, each.body) for each in traffic.log(shape))
     for script in (shared / "bench" / "scenarios.py", shared / "bench" / "bursts.py"):
         for line in _output(script):

@@ -16,6 +16,7 @@ from tests.support.gateway import in_front_of, running
 GPT, ERGO = "global.openai.gpt-5.6-sol", "global.amazon.ergo-1.0"
 ROUTE = "/openai/v1/responses"
 TOOL = {"type": "function", "name": "tides", "parameters": SCHEMA, "strict": False}
+MANUAL = {"x-cachegate-cache": "manual"}
 BREAKPOINT = {"prompt_cache_breakpoint": {"mode": "explicit"}}
 
 
@@ -63,6 +64,8 @@ def test_a_tool_loop_keeps_its_reasoning_reads_the_cache_and_is_booked_as_billed
             reply = sdk(gateway).responses.create(input=items, **request)
         [record], billed = gateway.get("/v1/requests", limit=1)["items"], gateway.bedrock.billed.plus(before, -1)
         assert record["usage"]["inputTokens"] == billed.input
+        assert record["points"].endswith("=30m")
+        assert record["savedVsAsSentUsd"] == pytest.approx(0, abs=billed.usd * 0.05)
         assert record["costUsd"] == pytest.approx(billed.usd)
         return reply, record
 
@@ -79,8 +82,8 @@ def test_a_tool_loop_keeps_its_reasoning_reads_the_cache_and_is_booked_as_billed
 
 def test_a_shared_prefix_is_read_and_a_tail_that_never_returns_stops_being_written(gateway):
     instructions, counts = new(2000), []
-    for _ in range(40):
-        gateway.clock.advance(120)
+    for _ in range(30):
+        gateway.clock.advance(300)
         counts.append(cached(post(gateway, new(1000), instructions=instructions)))
     assert counts[:2] == [(0, 3000), (2000, 1000)]
     assert counts[-1] == (2000, 0)
@@ -109,8 +112,10 @@ def test_the_model_reads_what_the_caller_wrote_even_where_a_text_is_cut(gateway)
 
 
 def test_in_manual_mode_the_callers_own_caching_is_sent_as_it_is(gateway):
+    post(gateway, items := [{"role": "system", "content": new(1500)}, {"role": "user", "content": "Hi"}], MANUAL)
+    assert (gateway.sent["input"], "prompt_cache_options" in gateway.sent) == (items, False)
     items = [{"role": "user", "content": [{"type": "input_text", "text": new(1500)} | BREAKPOINT]}]
-    post(gateway, items, {"x-cachegate-cache": "manual"}, prompt_cache_options={"mode": "explicit"})
+    post(gateway, items, MANUAL, prompt_cache_options={"mode": "explicit"})
     assert (gateway.sent["input"], gateway.sent["prompt_cache_options"]) == (items, {"mode": "explicit"})
 
 

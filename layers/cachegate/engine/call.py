@@ -230,7 +230,7 @@ class Call:
             return [], {}
         ttls: set[Ttl] = {"1h" if mark.ttl == "1h" in self.model.spec.ttls else "5m" for mark in built.own_marks}
         if self.model.spec.implicit:
-            ttls.add("5m")
+            ttls |= {"5m", "1h"}
         owner = "" if self._stats.in_warm_up else built.workload
         risks = {ttl: risk_counter(built.outline, owner, ttl, self.time) for ttl in ttls}
         return debt_counters(built.outline, built.workload, with_team=with_team), risks

@@ -15,12 +15,14 @@ from cachegate.memory.debts import Counter, Stake
 from cachegate.memory.uncut_texts import NewText
 from cachegate.planning.allowance import FORGIVEN_SHARE, Allowance, cost, expected, forgone
 from cachegate.planning.as_sent import as_sent
+from cachegate.planning.groups import block_runs
 from cachegate.planning.options import Options, Ttl
 from cachegate.planning.planner import CachePlan, plan
 from cachegate.planning.points import Point, Repair, describe
 from cachegate.planning.prices import Usage
 from cachegate.planning.recall import PrefixMatch, Recall
 from cachegate.planning.reconcile import due_entry
+from cachegate.planning.reuse_stats import SOON
 from cachegate.storage.table import Key
 
 _NO_RACE = Race()
@@ -115,7 +117,7 @@ def _within_allowance(proposed: Decision, propose: partial[CachePlan], race: Rac
     if proposed.own_points:
         matches = snapshot.matches.values()
         own = as_sent(sizes, model.spec, proposed.own_points, matches, own, snapshot.time, seams=built.seams).usage
-    allowed = Allowance.of(recall.estimates, cost(own, ratios), options.ttl)
+    allowed = Allowance.of(recall.estimates, cost(own, ratios), options.ttl, model.spec.life)
 
     # A conversation's next turn has come back. So has a fan-out's prefix, by the word of a caller who will wait for it.
     returned_end = len(sizes) if recall.shape.turn in ("reply", "tool") or options.hold else recall.shape.seen_end
@@ -125,6 +127,8 @@ def _within_allowance(proposed: Decision, propose: partial[CachePlan], race: Rac
         planned = proposed.plan if write_end is None else propose(write_end=write_end)
         ours = _expected(proposed, planned, race)
         losses = forgone(_with_others_write(ours, sizes, race), own, ratios) if snapshot.risks else {}
+        if losses and _may_return_late(proposed):
+            losses = {"5m": 0, "1h": losses["5m"]}
         stakes = [Stake(one, losses[ttl], allowed.forgone) for ttl, one in snapshot.risks.items() if losses[ttl] > 0]
         if not snapshot.allows(stakes):
             planned, stakes = propose(write_end=write_end, keeps_marks=True), []
@@ -144,6 +148,14 @@ def _within_allowance(proposed: Decision, propose: partial[CachePlan], race: Rac
     manual = plan(built.outline, model, built.own_marks, options, recall, snapshot.limit, built.seams)
     planned, stakes = replace(manual, automatic=True, declined=True), snapshot.repayments(refused * FORGIVEN_SHARE)
     return replace(proposed, plan=planned, stakes=stakes, is_limited=True)
+
+
+def _may_return_late(proposed: Decision) -> bool:
+    """Whether a short entry outlives five minutes, and nothing is known yet of what comes back after them."""
+    outline, recall = proposed.built.outline, proposed.recall
+    return proposed.built.plan_input.model.spec.life > SOON and any(
+        run.group not in recall.estimates.well_observed for run in block_runs(outline, recall.shape)[-1:]
+    )
 
 
 def _expected(proposed: Decision, planned: CachePlan, race: Race) -> Usage:

@@ -17,7 +17,7 @@ from cachegate.planning.model import USUAL_RATIOS, ModelSpec
 from cachegate.planning.options import Ttl
 from cachegate.planning.points import CLEARLY_SHORT, Point, billed
 from cachegate.planning.prices import MILLION, Rates, Usage
-from cachegate.planning.reuse_stats import ReuseEstimates
+from cachegate.planning.reuse_stats import SOON, ReuseEstimates
 
 _FEWEST_CALLS, _MOST_CALLS, _TOKENS = 8, 17, 40_000
 """A new workload is allowed the premium on so many tokens, but on no fewer and no more of its average calls. What it
@@ -33,17 +33,18 @@ class Allowance(NamedTuple):
     returned: int
     """The same for content that has come back. It is higher, so that a batch does not keep a chat from being cached."""
     forgone: int
-    """What may be lost on the caller's writes that are left out in one TTL. Two such periods can be open at once."""
+    """What may be lost on the caller's writes that are left out in one TTL. Two such periods can be open at once, or
+    more where a short entry lives longer."""
 
     @classmethod
-    def of(cls, estimates: ReuseEstimates, own_cost: float, ttl: Ttl | None) -> Self:
+    def of(cls, estimates: ReuseEstimates, own_cost: float, ttl: Ttl | None, life: int = SOON) -> Self:
         """`own_cost` is this call's cost as sent. A caller who asks for 1h is allowed as many writes as at 5m."""
         mean = estimates.mean_cost or min(own_cost, _TOKENS / _FEWEST_CALLS)
         premium = (USUAL_RATIOS.write_1h if ttl == "1h" else USUAL_RATIOS.write_5m) - 1
         most, saved = premium * _MOST_CALLS * mean, max(estimates.saved, 0)
         first = min(premium * max(_TOKENS, _FEWEST_CALLS * mean), most)
         new, returned = min(first + saved, most) * _NEW_CONTENT_SHARE, min(first + saved, 2 * most)
-        return cls(round(new), round(returned), round((estimates.saved + first / 2) / 2))
+        return cls(round(new), round(returned), round((estimates.saved + first / 2) / (1 + life / SOON)))
 
 
 def cost(usage: Usage, ratios: Rates) -> float:

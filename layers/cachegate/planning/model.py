@@ -62,7 +62,7 @@ class ModelSpec(Struct, frozen=True, forbid_unknown_fields=True):
     life: Annotated[int, Meta(ge=60, le=3600)] = 300
     """The seconds that an entry lives after its last use, unless it was written for an hour."""
     implicit: bool = False
-    """Beside its points, it caches to the end of the prompt by itself, and charges for those writes."""
+    """Beside its points, it caches to the end of the prompt by itself, at a charge, as GPT does on Responses."""
     system_point_only: bool = False
     """Takes one point, after the system prompt."""
     own_responses: Literal["no", "implicit", "points"] = "no"
