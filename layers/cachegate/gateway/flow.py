@@ -86,8 +86,7 @@ def _send(call: ModelCall) -> BedrockResponse | CallError:
     reply = _invoke(call)
     while isinstance(reply, CallError) and _amend(call, reply):
         reply = _invoke(call, after=reply)
-    has_points = call.decision and call.decision.plan.points
-    if isinstance(reply, CallError) and has_points and rejects_points(reply.status, reply.message):
+    if isinstance(reply, CallError) and call.has_points and rejects_points(reply.status, reply.message):
         blame_points = call.remove_points(reply.message)
         if not isinstance(reply := _invoke(call, after=reply), CallError):
             blame_points()
