@@ -11,7 +11,7 @@ import random
 import threading
 import uuid
 from collections import Counter, defaultdict
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field
 from functools import partial
 from itertools import count
@@ -34,7 +34,7 @@ from cachegate.planning.catalogue import Catalogue
 from cachegate.prompts.content import prompt_content
 from cachegate.prompts.repository import PromptRepository
 from cachegate.storage.dynamodb import DynamoTable
-from cachegate.storage.dynamodb_client import DynamoClient
+from cachegate.storage.dynamodb_client import DynamoClient, Request
 from cachegate.storage.table import Table, Tables
 from cachegate.teams import directory, keys
 
@@ -105,7 +105,10 @@ class _Counting(DynamoClient):
         self._sizes: dict[tuple[str, str], int] = {}
         self._lock = threading.Lock()
 
-    def call(self, operation: str, request: Json, *, once: bool = False) -> Any:
+    def call_all(self, requests: Sequence[Request]) -> list[Any]:
+        return [self._call(request.operation, request.fields) for request in requests]
+
+    def _call(self, operation: str, request: Json) -> Any:
         with self._lock:
             self._simulation.counts.requests += 1
             extra = {"ReturnValues": "ALL_NEW"} if operation == "UpdateItem" else {}

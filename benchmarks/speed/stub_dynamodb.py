@@ -42,11 +42,21 @@ class StubDynamoDb:
                 old = self._get(request["Item"])
                 if names and "expires" in old and int(old["expires"]["N"]) <= int(values[":now"]["N"]):
                     old = {}
-                if any(old.get(names[name]) != values.get(f":{name[1:]}") for name in names.keys() - {"#expires"}):
+                expected = {names[name]: values.get(f":{name[1:]}") for name in names.keys() - {"#expires"}}
+                needs_expired = request.get("ConditionExpression") == "#expires <= :now"
+                if (old and needs_expired) or any(old.get(name) != value for name, value in expected.items()):
                     return {"__type": "ConditionalCheckFailedException"}
                 self._put(request["Item"])
             case "UpdateItem", _:
                 item = self._get(request["Key"]) | request["Key"]
+                if "expires" in item and int(item["expires"]["N"]) <= int(values[":now"]["N"]):
+                    return {"__type": "ConditionalCheckFailedException"}
+                for name, n in re.findall(r"(#\w+) BETWEEN :low(\d+)", request["ConditionExpression"]):
+                    low, found, high = values[f":low{n}"], item.get(names[name], {"N": 0}), values[f":high{n}"]
+                    if not int(low["N"]) <= int(found["N"]) <= int(high["N"]):
+                        return {"__type": "ConditionalCheckFailedException"}
+                for name in re.findall(r"#\w+", request["UpdateExpression"].partition("REMOVE")[2]):
+                    item.pop(names[name], None)
                 for name, sets, value in re.findall(r"(#\w+) (= )?(:\w+)", request["UpdateExpression"]):
                     before = 0 if sets else int(item.get(names[name], {"N": 0})["N"])
                     item[names[name]] = values[value] if sets else {"N": str(before + int(values[value]["N"]))}

@@ -58,7 +58,9 @@ class AwsReply:
     def receive(self, seconds: float) -> None:
         """Waits for more of the reply. Raises TimeoutError if none came, and another OSError if none can."""
         assert self._parser
-        self._connection.settimeout(seconds)
+        # Setting it is a system call, and a stream would make one for each event.
+        if abs((self._connection.gettimeout() or 0) - seconds) > min(seconds / 100, 0.5):
+            self._connection.settimeout(seconds)
         if data := self._connection.recv(_CHUNK_BYTES):
             self.began = True
             try:

@@ -2,6 +2,7 @@
 
 import struct
 from collections.abc import Generator, Iterable, Mapping
+from functools import lru_cache
 from typing import NamedTuple
 from zlib import crc32
 
@@ -21,7 +22,7 @@ class BrokenStream(Exception):
 
 class Frame(NamedTuple):
     raw: bytes
-    headers: dict[str, str]
+    headers: Mapping[str, str]
     payload: bytes
 
     @property
@@ -63,7 +64,8 @@ def encode(headers: Mapping[str, str], payload: bytes) -> bytes:
     return frame + _CRC.pack(crc32(frame))
 
 
-def _string_headers(packed: bytes) -> dict[str, str]:
+@lru_cache(64)  # A stream's frames have only a few between them.
+def _string_headers(packed: bytes) -> Mapping[str, str]:
     """A frame that an SDK would fail on, with an error of no known type, is not to be relayed."""
     try:
         # The parser does not notice a text that is cut short, but such a text swallows one more header.

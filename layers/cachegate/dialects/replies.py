@@ -1,13 +1,16 @@
 """Reads the token counts, the service tier and the model's output from a reply, while it is relayed."""
 
-from base64 import b64decode
+import json
+from binascii import a2b_base64
 from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
 from typing import Any
 
+import msgspec
+
 from cachegate.dialects.request import dig
 from cachegate.dialects.resources import signature_in
-from cachegate.jsontext import Json, loads
+from cachegate.jsontext import Json
 from cachegate.planning.prices import Usage
 
 TIER_HEADER = "x-amzn-bedrock-service-tier"
@@ -137,7 +140,7 @@ class MessagesMeter(Meter):
             self._block(block)
 
     def event(self, name: str, payload: Any) -> None:
-        event = loads(chunk_bytes(payload)) if name == "chunk" else None
+        event = parse_event(chunk_bytes(payload)) if name == "chunk" else None
         self._block(dig(event, "content_block") or dig(event, "delta"))
         # The prompt's counts come in the first event, and the output's with the stop reason.
         match dig(event, "type"):
@@ -181,7 +184,7 @@ class MessagesMeter(Meter):
     def _block(self, block: Any) -> None:
         if isinstance(text := dig(block, "text"), str):
             self.texts.append(text)
-        elif block:
+        elif block and dig(block, "type") not in ("input_json_delta", "thinking_delta"):
             self._add_output(None, dig(block, "id") if dig(block, "type") == "tool_use" else None)
             self.signature = signature_in(block) or self.signature
 
@@ -195,7 +198,7 @@ class InvokeMeter(Meter):
     def event(self, name: str, payload: Any) -> None:
         chunk = chunk_bytes(payload) if name == "chunk" else b""
         if b'"messageStop"' in chunk or _INVOCATION_METRICS.encode() in chunk:
-            event = loads(chunk)
+            event = parse_event(chunk)
             self._stopped = self._stopped or dig(event, "messageStop") is not None
             # Nova has counts of its own, and either place may be the only one to have the cache's.
             found = filter(None, (_invocation_usage(event), _converse_usage(dig(event, "metadata", "usage"))))
@@ -204,8 +207,16 @@ class InvokeMeter(Meter):
             self.finished = bool(dig(event, _INVOCATION_METRICS)) and (self._stopped or not dig(event, "metadata"))
 
 
+def parse_event(payload: bytes) -> Any:
+    """Raises ValueError or RecursionError. A reply needs none of the limits that a request has."""
+    try:
+        return msgspec.json.decode(payload)
+    except msgspec.DecodeError:  # A delta may end in half a surrogate pair, which only Python's slower parser takes.
+        return json.loads(payload)
+
+
 def chunk_bytes(payload: Any) -> bytes:
-    return b64decode(str(dig(payload, "bytes") or ""))
+    return a2b_base64(str(dig(payload, "bytes") or ""))
 
 
 def _as_list(value: Any) -> list[Any]:

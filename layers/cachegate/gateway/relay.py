@@ -12,7 +12,7 @@ from dataclasses import replace
 from cachegate.bedrock import frames
 from cachegate.bedrock.call_errors import CallError, call_error_of
 from cachegate.bedrock.client import BedrockResponse
-from cachegate.dialects.replies import InvokeMeter
+from cachegate.dialects.replies import InvokeMeter, parse_event
 from cachegate.errors import RequestError
 from cachegate.gateway.headers import bedrock_id_header, plan_headers
 from cachegate.gateway.model_call import ModelCall
@@ -49,7 +49,7 @@ def stream(call: ModelCall, response: BedrockResponse, record: RecordCall) -> It
     """Yields whole events, and ends with an error event unless the stream's last event came."""
     meter, response_format = call.request.meter, call.request.response_format
     received = response.frames()
-    first_byte_ms, error_frame = None, None
+    first_byte_ms, error_frame, unless_unreadable = None, None, suppress(*_UNREADABLE)
     try:
         for frame in received:
             first_byte_ms, is_first = first_byte_ms or call.elapsed_ms(), first_byte_ms is None
@@ -59,8 +59,8 @@ def stream(call: ModelCall, response: BedrockResponse, record: RecordCall) -> It
             if is_first:
                 call.note_answer()
             # Its checksum says that it is whole. That we cannot read it is no reason to keep it from the caller.
-            with suppress(*_UNREADABLE):
-                meter.event(frame.event, json.loads(frame.payload))
+            with unless_unreadable:
+                meter.event(frame.event, parse_event(frame.payload))
             event = response_format.event(frame)
             if meter.finished:
                 break

@@ -261,3 +261,8 @@ def test_a_guardrail_in_a_header_is_a_fee_left_out_too(team):
     headers = {f"x-amzn-bedrock-{name}": value for name, value in GUARDRAIL.items()}
     reply = team.http.post("/model/meta.llama3-8b-instruct-v1:0/invoke", json={"prompt": "Hi"}, headers=headers)
     assert team.record(reply)["feesLeftOut"] == ["guardrail"]
+
+
+def test_a_delta_that_ends_in_half_a_surrogate_pair_is_relayed_and_the_call_is_counted(team, answer):
+    result = answer("converse-stream", streamed(delta("\ud83d"), STOP, event("metadata", {"usage": USAGE})))
+    assert (result.text, result.error, team.totals()["inputTokens"]) == ("\ud83d", None, 7)
