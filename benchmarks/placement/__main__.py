@@ -6,11 +6,12 @@ from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import replace
 from io import BufferedReader, BytesIO
 from pathlib import Path
-from statistics import geometric_mean, mean
+from statistics import geometric_mean, mean, quantiles
+from typing import get_args
 
 import click
 
-from benchmarks.placement import as_sent, chart, live, one_string, traces, traffic
+from benchmarks.placement import as_sent, chart, live, misleading, one_string, traces, traffic
 from cachegate.advice.logs import Logged, read_log
 from cachegate.advice.policies import POLICIES, Policy
 from cachegate.advice.replay import AS_SENT, CACHEGATE, FLOOR, Replay
@@ -28,9 +29,13 @@ _SCENARIOS = [
 ]
 _OVER_HTTP = ["support_quiet", "document_chat", "one_shot", "clock_in_system"]
 _ONE_STRING = ["clock_ends_the_system_prompt", "template_then_item", "document_and_question", "scratchpad"]
+_BURSTS = ["nightly_batch", "first_backfill", "questions_at_once", "best_of_five", "class_starts"]
+_LIVE = ["HTTP", "wastedUsd", "Unread premium"]
+_MISLEADING_LOGS = 400
 _SPLIT, _HOLD = {"cachegate-split": "auto"}, {"cachegate-hold": "10"}
 _BINDS_REASONING = "global.anthropic.claude-sonnet-5-5"
 _FAN_OUT_FIRST_BYTE, _FAN_OUT_CALLS = 2, 20
+_DIGITS = {SEAMS: ".1f", "wastedUsd": ".4f", "Unread premium": ".4f"}
 
 
 def scenarios(shared: Path, seed: int, http: bool) -> dict[str, Shares]:
@@ -52,6 +57,7 @@ def production_traces(shared: Path, seed: int, http: bool) -> None:
     logs = {
         "Claude Code": traces.claude_code(data, seed),
         "Mooncake": traces.mooncake(data),
+        "Mooncake, agents": traces.mooncake_toolagent(data),
         "RAGPulse": traces.ragpulse(data),
     }
     _table("Trace", [FLOOR, CACHEGATE, BEST, FIXED], {name: _replayed(log) for name, log in logs.items()})
@@ -61,6 +67,41 @@ def other_traffic(shared: Path, seed: int, http: bool) -> None:
     shapes = {name: _replayed(traffic.log(name, seed)) for name in traffic.SHAPES}
     shapes["steady_chat, 10% provider misses"] = _replayed(traffic.log("steady_chat", seed), miss_rate=0.1)
     _table("Traffic", [FLOOR, CACHEGATE, BEST, FIXED], shapes)
+
+
+def bursts(shared: Path, seed: int, http: bool) -> None:
+    logs = {name: list(_scenario(shared, "bursts.py", name, seed)) for name in _BURSTS}
+    rows = {name: dict(_replayed(log)) for name, log in logs.items()}
+    for name in logs if http else ():
+        rows[name] |= live.in_waves(live.waves_of(logs[name]), "SQLite")
+    _table("Burst", [FLOOR, CACHEGATE, *_LIVE * http, FIXED], rows)
+
+
+def four_instances(shared: Path, seed: int, http: bool) -> None:
+    backfill = list(_scenario(shared, "bursts.py", "first_backfill", seed))[:500]
+    questions = list(_scenario(shared, "bursts.py", "questions_at_once", seed))[:150]
+    rows = {
+        f"{name}, {store}": live.in_waves((log[at : at + 10] for at in range(0, len(log), 10)), store)
+        for name, log in (("500 documents", backfill), ("Questions on 15 documents", questions))
+        for store in get_args(live.Store)
+    }
+    _table("Ten at a time", _LIVE, rows)
+
+
+def worst_case(shared: Path, seed: int, http: bool) -> None:
+    rows, worst = {}, []
+    for name, habits in (("Nine habits", misleading.HABITS), ("Four held out", misleading.HELD_OUT)):
+        costs = []
+        for number in range(seed * 10_000, seed * 10_000 + _MISLEADING_LOGS):
+            drawn, log = misleading.log(number, habits)
+            shares = _replayed(log, peers=False)
+            costs.append((shares[CACHEGATE] / shares[AS_SENT], f"Seed {number}: {drawn}"))
+        ratios = [ratio for ratio, _ in costs]
+        rows[name] = {"Mean": mean(ratios), "99th percentile": quantiles(ratios, n=100)[-1], "Worst": max(ratios)}
+        rows[name]["Share over 1.03"] = mean(ratio > 1.03 for ratio in ratios)
+        worst += sorted(costs, reverse=True)[:3]
+    _table(f"{_MISLEADING_LOGS} logs each, times the cost as sent", list(rows["Nine habits"]), rows)
+    click.echo("".join(f"\n{ratio:.3f}. {drawn}." for ratio, drawn in worst))
 
 
 def split(shared: Path, seed: int, http: bool) -> None:
@@ -116,6 +157,9 @@ def estimate_as_sent(shared: Path, seed: int, http: bool) -> None:
 PARTS = {
     "scenarios": scenarios,
     "traces": production_traces,
+    "bursts": bursts,
+    "four-instances": four_instances,
+    "worst-case": worst_case,
     "traffic": other_traffic,
     "split": split,
     "split-misled": split_misled,
@@ -132,7 +176,7 @@ PARTS = {
 @click.option(
     "--chart", "picture", type=click.Path(dir_okay=False, path_type=Path), help="Draw the scenarios here, as SVG."
 )
-@click.option("--http", is_flag=True, help="Also send calls through two instances on moto's DynamoDB.")
+@click.option("--http", is_flag=True, help="Also send calls through real instances.")
 def main(shared: Path, parts: Sequence[str], seed: int, picture: Path | None, http: bool) -> None:
     """Price Cachegate's placement beside other rules and the floor. Without PARTS, run them all."""
     for part in parts or PARTS:
@@ -174,9 +218,7 @@ def _with_mean(rows: Mapping[str, Shares], columns: Sequence[str]) -> Mapping[st
 def _table(title: str, columns: Sequence[str], rows: Mapping[str, Shares]) -> None:
     click.echo(f"\n| {title} | {' | '.join(columns)} |\n|{'---|' * (len(columns) + 1)}")
     for name, row in rows.items():
-        cells = (
-            format(row[column], ".1f" if column == SEAMS else ".3f") if column in row else "" for column in columns
-        )
+        cells = (format(row[column], _DIGITS.get(column, ".3f")) if column in row else "" for column in columns)
         click.echo(f"| {name} | {' | '.join(cells)} |")
 
 

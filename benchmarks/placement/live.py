@@ -1,21 +1,27 @@
-"""Sends calls over HTTP to two gateways that take turns on one DynamoDB and one emulated Bedrock."""
+"""Sends calls over HTTP to gateways that take turns on one pair of tables and one emulated Bedrock."""
 
 import time
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack, contextmanager
 from itertools import cycle
+from typing import Literal
 
 import urllib3
 
 from benchmarks.dynamodb import moto_client
+from cachegate import background
 from cachegate.advice.logs import Logged
 from cachegate.deployment import assemble
 from cachegate.jsontext import dumps
+from cachegate.local import sqlite
 from cachegate.local.emulator import Emulator, Rules
 from cachegate.local.server import Server, loopback_bedrock
 from cachegate.storage.dynamodb import DynamoTable
 from cachegate.storage.table import Clock, Tables
+
+Store = Literal["SQLite", "DynamoDB", "DynamoDB, often late"]
+"""moto can be slower than a call will wait for DynamoDB. Only with the last of these does that wait have its limit."""
 
 _KEY = "benchmark"
 
@@ -37,28 +43,56 @@ def at_once(log: list[Logged], options: Mapping[str, str], first_byte: float, op
         return _share(bedrock)
 
 
+def in_waves(waves: Iterable[Sequence[Logged]], store: Store) -> dict[str, float]:
+    """Sends each wave's calls at once to four instances, at the time of its first. The model takes 0.3 s to answer."""
+    now = 0.0
+    with _deployment(lambda: now, 0.3, 4, store) as (urls, bedrock), ThreadPoolExecutor(200) as pool:
+        turns = cycle(urls)
+        for wave in waves:
+            now = wave[0].time
+            list(pool.map(lambda logged, url: _send(url, logged, "converse", {}), wave, turns))
+        background.settle()
+        usage = f"{urls[0]}/v1/usage?since={time.strftime('%Y-%m-%d', time.gmtime(now - 9 * 86_400))}"
+        wasted = urllib3.request("GET", usage, headers={"x-api-key": _KEY}, timeout=120).json()["total"]["wastedUsd"]
+        return {"HTTP": _share(bedrock), "wastedUsd": wasted, "Unread premium": bedrock.unread_premium}
+
+
+def waves_of(log: Iterable[Logged]) -> list[list[Logged]]:
+    """The calls that come before the first of them has been answered go together."""
+    waves: list[list[Logged]] = []
+    for logged in log:
+        if not waves or logged.time >= waves[-1][0].time + (waves[-1][0].first_byte or 0):
+            waves.append([])
+        waves[-1].append(logged)
+    return waves
+
+
 @contextmanager
-def _deployment(clock: Clock, first_byte: float = 0) -> Iterator[tuple[list[str], Emulator]]:
+def _deployment(
+    clock: Clock, first_byte: float = 0, count: int = 2, store: Store = "DynamoDB"
+) -> Iterator[tuple[list[str], Emulator]]:
     with ExitStack() as stack:
-        client = stack.enter_context(moto_client())
-        tables = Tables(*(DynamoTable(client, name, clock) for name in Tables._fields))
+        if store == "SQLite":
+            tables = sqlite.open_tables(None, clock)
+        else:
+            client = stack.enter_context(moto_client())
+            tables = Tables(*(DynamoTable(client, name, clock) for name in Tables._fields))
         bedrock = stack.enter_context(Emulator(clock=clock, rules=Rules.unfavourable(), first_byte_delay=first_byte))
 
         def instance() -> str:
-            # moto can be slower than a call will wait for DynamoDB, so here the wait has no limit.
             services = assemble(
                 "benchmark",
                 tables,
                 loopback_bedrock(bedrock.url),
                 b"benchmark",
-                remote_tables=False,
+                remote_tables=store == "DynamoDB, often late",
                 fixed_keys={_KEY: "benchmark"},
                 emit=lambda line: None,
                 clock=clock,
             )
             return stack.enter_context(Server(services).in_background()).url
 
-        yield [instance(), instance()], bedrock
+        yield [instance() for _ in range(count)], bedrock
 
 
 def _send(url: str, logged: Logged, operation: str, options: Mapping[str, str]) -> None:
