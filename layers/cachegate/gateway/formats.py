@@ -1,6 +1,5 @@
 """How each family of clients expects errors and streams to look."""
 
-import json
 import re
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
@@ -10,11 +9,11 @@ from cachegate.bedrock import frames
 from cachegate.bedrock.call_errors import CallError
 from cachegate.bedrock.frames import Frame
 from cachegate.dialects.openai.reply import ReplyTranslator
-from cachegate.dialects.replies import chunk_bytes
+from cachegate.dialects.replies import chunk_bytes, parse_event
 from cachegate.dialects.request import dig
 from cachegate.errors import Unavailable
 from cachegate.gateway.http import HttpResponse
-from cachegate.jsontext import Json, dumps, loads
+from cachegate.jsontext import Json, dumps
 from cachegate.routes import ClientProtocol
 
 
@@ -79,8 +78,8 @@ class AnthropicFormat:
     def event(self, frame: Frame) -> bytes:
         if frame.event != "chunk":
             return b""
-        data = chunk_bytes(loads(frame.payload))
-        if not isinstance(name := dig(loads(data), "type"), str) or not name.isprintable():
+        data = chunk_bytes(parse_event(frame.payload))
+        if not isinstance(name := dig(parse_event(data), "type"), str) or not name.isprintable():
             return b""
         # Outside a string, where JSON forbids it, a line break is only white space; in an event it would end the field.
         return b"event: %s\ndata: %s\n\n" % (name.encode(), data.translate(None, b"\r\n"))
@@ -108,7 +107,7 @@ class OpenAiFormat:
             return b""
         self._done = frame.event == "metadata"
         try:
-            self._events.extend(self._translator.events(frame.event, json.loads(frame.payload)))
+            self._events.extend(self._translator.events(frame.event, parse_event(frame.payload)))
         except Unavailable as error:
             raise CallError.of_status(error.status, str(error)) from None
         events, self._events = self._events, []
