@@ -15,7 +15,7 @@ from pathlib import Path
 
 import click
 
-from benchmarks.speed import chat, deployed, proxies
+from benchmarks.speed import chat, deployed, messages, proxies
 from benchmarks.speed.clients import CachegateClient, SplittingClient, TimedClient, require
 from benchmarks.speed.conversations import TURNS, Turn, all_turns, conversations, questions_on_documents
 from benchmarks.speed.proxies import Proxy
@@ -121,7 +121,7 @@ PARTS = {"latency": latency, "chat": chat.latency, "start-up": start_up, "growth
 
 
 @click.command()
-@click.argument("parts", nargs=-1, type=click.Choice(["deployed", *PARTS]))
+@click.argument("parts", nargs=-1, type=click.Choice(["deployed", "messages", *PARTS]))
 @click.option(
     "--litellm",
     type=click.Path(exists=True, file_okay=False, path_type=Path),
@@ -130,7 +130,8 @@ PARTS = {"latency": latency, "chat": chat.latency, "start-up": start_up, "growth
     help="The environment that LiteLLM is installed in.",
 )
 @click.option("--share", type=click.FloatRange(0.02), default=1.0, help="Make only this share of the calls.")
-def main(parts: Sequence[str], litellm: Path, share: float) -> None:
+@click.option("--rust", is_flag=True, help="In the part `messages`, also run LiteLLM's Rust path.")
+def main(parts: Sequence[str], litellm: Path, share: float, rust: bool) -> None:
     """Measure Cachegate beside LiteLLM, on loopback. Without PARTS, run them all."""
     click.echo(_conditions(litellm))
     with running() as upstream:
@@ -138,9 +139,11 @@ def main(parts: Sequence[str], litellm: Path, share: float) -> None:
         theirs = partial(proxies.litellm, litellm / "bin" / "litellm", upstream.url)
         with ours():
             pass  # Compiles its bytecode, as installing LiteLLM did.
-        for part in parts or ["deployed", *PARTS]:
+        for part in parts or ["deployed", "messages", *PARTS]:
             if part == "deployed":
                 tables = deployed.measure(litellm / "bin" / "litellm", share)
+            elif part == "messages":
+                tables = [list(messages.measure(upstream, litellm / "bin" / "litellm", share, rust=rust))]
             else:
                 tables = [list(PARTS[part](upstream, ours, theirs, share))]
             for table in tables:

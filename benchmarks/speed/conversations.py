@@ -63,6 +63,30 @@ def questions_on_documents(size: int) -> Iterator[Turn]:
             yield Turn(dumps(body), reply, len(document) if asked else 0)
 
 
+def as_messages(converse: Json) -> Json:
+    """The same request in Anthropic's format."""
+    specs = [tool["toolSpec"] for tool in converse["toolConfig"]["tools"]]
+    return {
+        "max_tokens": converse["inferenceConfig"]["maxTokens"],
+        "system": list(map(as_messages_block, converse["system"])),
+        "tools": [
+            {"name": s["name"], "description": s["description"], "input_schema": s["inputSchema"]["json"]}
+            for s in specs
+        ],
+        "messages": [
+            each | {"content": list(map(as_messages_block, each["content"]))} for each in converse["messages"]
+        ],
+    }
+
+
+def as_messages_block(block: Json) -> Json:
+    if use := block.get("toolUse"):
+        return {"type": "tool_use", "id": use["toolUseId"], "name": use["name"], "input": use["input"]}
+    if result := block.get("toolResult"):
+        return {"type": "tool_result", "tool_use_id": result["toolUseId"], "content": result["content"][0]["text"]}
+    return {"type": "text", **block}
+
+
 def _head(rng: random.Random) -> Json:
     tools = [
         {

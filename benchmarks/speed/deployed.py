@@ -46,7 +46,8 @@ _LIMITS = directory.Limits(requests_per_minute=10**6, monthly_budget_usd=10**6)
 class FakeAws:
     """DynamoDB, Secrets Manager and Bedrock, and the functions that use them. All end with `stack`."""
 
-    def __init__(self, stack: ExitStack) -> None:
+    def __init__(self, stack: ExitStack, bedrock_url: str | None = None) -> None:
+        """With `bedrock_url`, the functions call that Bedrock."""
         self._stack = stack
         tls = certificates(Path(stack.enter_context(TemporaryDirectory())))
         self.dynamodb, self.bedrock = RawHttpServer(StubDynamoDb().respond), stack.enter_context(running(tls))
@@ -62,7 +63,7 @@ class FakeAws:
         self._settings = self.trust | {
             "AWS_ENDPOINT_URL": self.url,
             "AWS_SESSION_TOKEN": "x" * _LAMBDA_TOKEN_LENGTH,
-            "AWS_ENDPOINT_URL_BEDROCK_RUNTIME": self.bedrock.url,
+            "AWS_ENDPOINT_URL_BEDROCK_RUNTIME": bedrock_url or self.bedrock.url,
             "CACHEGATE_ENVIRONMENT": "speed",
             "CACHEGATE_SECRET_NAME": "speed",
             "CACHEGATE_REGISTRY_TABLE": LOCAL_REGISTRY,

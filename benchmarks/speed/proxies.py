@@ -2,7 +2,9 @@
 
 import http.client
 import json
+import os
 import re
+import signal
 import socket
 import subprocess
 import sys
@@ -39,6 +41,8 @@ class Proxy:
     """From launch to the first healthy reply."""
     output: Path
     key: str = KEY
+    helpers: tuple[int, ...] = ()
+    """The processes that it has started. LiteLLM's Rust path has two."""
 
     def megabytes(self, field: str = "VmRSS") -> float:
         """Resident memory, or its peak for VmHWM. Linux only."""
@@ -46,15 +50,15 @@ class Proxy:
         return int(re.findall(rf"{field}:\s+(\d+) kB", status)[0]) * 1024 / 1e6
 
     def cpu_seconds(self) -> float:
-        """In user and system mode, over all its threads. The id is that of Linux's clock for the process."""
-        return time.clock_gettime(~self.pid << 3 | 2)
+        """In user and system mode, over all its threads and processes. The id is that of Linux's clock for one."""
+        return sum(time.clock_gettime(~pid << 3 | 2) for pid in (self.pid, *self.helpers))
 
     def wait_until_idle(self) -> None:
         """Both gateways go on working after a reply, and that would be charged to whichever call came next."""
-        threads = Path(f"/proc/{self.pid}/task")
+        folders = [Path(f"/proc/{pid}/task") for pid in (self.pid, *self.helpers)]
         while True:
             with suppress(FileNotFoundError, ProcessLookupError):  # A thread ended.
-                if not any(") R " in (thread / "stat").read_text() for thread in threads.iterdir()):
+                if not any(") R " in (thread / "stat").read_text() for each in folders for thread in each.iterdir()):
                     return
             time.sleep(0.0005)
 
@@ -95,15 +99,32 @@ def _started(
         command = [word.replace("{port}", str(port)) for word in command]
         env = {"HOME": folder, "AWS_LWA_PORT": str(port), **_NO_AWS, **settings}
         began = time.perf_counter()
-        with subprocess.Popen(command, cwd=folder, env=env, stdout=file, stderr=file) as process:
+        # In a session of its own, so that no signal which it sends to its group can reach this one.
+        with subprocess.Popen(
+            command, cwd=folder, env=env, stdout=file, stderr=file, start_new_session=True
+        ) as process:
             try:
                 while not _healthy(port, health):
                     if process.poll() is not None or time.perf_counter() - began > _LONGEST_START_SECONDS:
                         raise SystemExit(f"{command[0]} did not start:\n{output.read_text()}")
                     time.sleep(0.005)
-                yield Proxy(port, prefix, process.pid, time.perf_counter() - began, output)
+                seconds = time.perf_counter() - began
+                yield Proxy(port, prefix, process.pid, seconds, output, helpers=tuple(_descendants(process.pid)))
             finally:
+                helpers = _descendants(process.pid) if process.poll() is None else []
                 process.kill()
+                for pid in helpers:
+                    with suppress(ProcessLookupError):
+                        os.kill(pid, signal.SIGKILL)
+
+
+def _descendants(pid: int) -> list[int]:
+    children = []
+    for stat in Path("/proc").glob("[0-9]*/stat"):
+        with suppress(FileNotFoundError, ProcessLookupError):  # It has ended.
+            if int(stat.read_text().rpartition(")")[2].split()[1]) == pid:
+                children.append(int(stat.parent.name))
+    return children + [each for child in children for each in _descendants(child)]
 
 
 def _healthy(port: int, path: str) -> bool:

@@ -8,7 +8,7 @@ import threading
 from collections.abc import Iterator
 from contextlib import contextmanager
 
-from benchmarks.speed.conversations import Turn
+from benchmarks.speed.conversations import MODEL, Turn, as_messages_block
 from cachegate.jsontext import Json, dumps
 from cachegate.local.emulator import frames
 from cachegate.local.emulator.transport import LAST_CHUNK, Connection, RawHttpServer, chunked, head
@@ -17,6 +17,7 @@ from cachegate.local.tls import Certificates
 _BYTES_A_TOKEN = 4
 _DELTA_SIZE = 40
 _LONGEST_HOLD_SECONDS = 2
+_MESSAGES_COUNTS = ("input_tokens", "output_tokens", "cache_read_input_tokens", "cache_creation_input_tokens")
 
 
 class StubBedrock:
@@ -36,6 +37,11 @@ class StubBedrock:
         body = dumps({"output": {"message": turn.reply}, "stopReason": stop, **closing})
         self._buffered = head(200, "application/json", {"Content-Length": len(body)}) + body
 
+        message = {"id": "msg_1", "type": "message", "role": "assistant", "model": MODEL, "stop_reason": stop}
+        counts = dict(zip(_MESSAGES_COUNTS, self.usage.values(), strict=False))
+        body = dumps(message | {"content": list(map(as_messages_block, turn.reply["content"])), "usage": counts})
+        self._message = head(200, "application/json", {"Content-Length": len(body)}) + body
+
         self._first = head(200, "application/vnd.amazon.eventstream", {"Transfer-Encoding": "chunked"})
         self._first += chunked(frames.event("messageStart", {"role": "assistant"}))
         events = [*_block_events(turn.reply["content"][0]), ("messageStop", {"stopReason": stop})]
@@ -44,6 +50,8 @@ class StubBedrock:
 
     def _respond(self, connection: Connection, body: bytes) -> None:
         self.received = body
+        if connection.path.endswith("/invoke"):
+            return connection.send(self._message)
         if not connection.path.endswith("-stream"):
             return connection.send(self._buffered)
         self.first_event_seen.clear()

@@ -61,7 +61,7 @@ def _facts(model: Model, region: str | None, row: Json) -> Iterator[tuple[str, f
             if model.spec.caching == "none" and field.startswith("cache"):
                 continue
             rates = model.rates(above + 1, region, rate["tier"] or STANDARD_TIER)
-            what = ", ".join(filter(None, (kind, above and f"over {above:,} tokens", rate["tier"])))
-            yield what, rates and getattr(rates, kind), row[field] * MILLION
+            what = ", ".join(filter(None, (kind, f"over {above:,} tokens" if above else "", rate["tier"])))
+            yield what, getattr(rates, kind, None), row[field] * MILLION
     if isinstance(minimum := row.get("prompt_cache_min_tokens"), int) and model.spec.caching == "points":
         yield "minimum tokens", model.spec.minimum, minimum
