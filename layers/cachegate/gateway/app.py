@@ -36,7 +36,8 @@ from cachegate.routes import (
     protocol_of,
 )
 
-Scope = Message = dict[str, Any]
+Scope = dict[str, Any]
+Message = dict[str, Any]
 Receive = Callable[[], Awaitable[Message]]
 Send = Callable[[Message], Awaitable[None]]
 
