@@ -52,11 +52,14 @@ class Traffic:
         self.api, self.reports = api, []
         self.check(calls=100, **HIT)
 
+    def call(self, times, **fields):
+        writes = items.writes(record("id", self.api.clock(), **fields), frequent=True)
+        self.api.tables.activity.write([write for write in writes if write.key.pk.startswith("usage")] * times)
+
     def check(self, times=1, calls=10, report=None, minimum=1, **fields):
         """So many calls, and then a check, every five minutes. Returns how many reports there have been."""
         for _ in range(times):
-            writes = items.writes(record("id", self.api.clock(), **fields), frequent=True)
-            self.api.tables.activity.write([write for write in writes if write.key.pk.startswith("usage")] * calls)
+            self.call(calls, **fields)
             self.api.clock.advance(300)
             broken_caches.check(
                 self.api.tables.activity, "shop", self.api.clock(), minimum, report or self.reports.append
@@ -99,6 +102,16 @@ def test_it_is_reported_again_only_after_a_day_without_trouble(traffic):
 )
 def test_what_is_not_a_break(traffic, healthy):
     assert traffic.check(6, **MISS | healthy) == 0
+
+
+@pytest.mark.parametrize(
+    ("cause", "hits", "reports"), [("expired", 20, 1), ("provider-miss", 20, 0), ("provider-miss", 0, 1)]
+)
+def test_a_cause_that_the_team_cannot_fix_must_take_most_calls(traffic, cause, hits, reports):
+    for _ in range(3):
+        traffic.call(hits, **HIT)
+        traffic.check(calls=20, cause=cause, **MISS)
+    assert len(traffic.reports) == reports
 
 
 def test_a_break_that_changed_a_derived_name_is_judged_by_its_losses(traffic):

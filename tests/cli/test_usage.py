@@ -86,6 +86,12 @@ def test_a_miss_is_explained_and_its_cause_is_ranked_first(run, gateway):
 def test_a_workload_that_cost_more_than_as_sent_is_named_with_its_cure(run, gateway):
     call(gateway, {"system": [{"text": POLICIES}], "messages": [turn("Hello")]}, workload="once")
     assert "`--by workload` says which" in run("usage")
+    total = run.json("usage")["total"]
+    assert (
+        total["wastedUsd"]
+        == pytest.approx(gateway.metrics[0]["WastedUSD"])
+        == pytest.approx(-total["savedUsd"], rel=0.05)
+    )
     assert re.search(
         r"once has cost about \$0\.00\d+ more .*\(unread-writes\).* cachegate-cache to manual",
         run("usage --by workload"),

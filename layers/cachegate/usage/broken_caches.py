@@ -17,13 +17,15 @@ from typing import NamedTuple
 import msgspec
 
 from cachegate.storage.table import Key, Put, Table
-from cachegate.usage import counters, items
+from cachegate.usage import counters, fixes, items
 from cachegate.usage.subtotals import Reader, Subtotal
 
 PAST_DAYS = 7
 MAX_WORKLOADS = 500
 """Of a team's workloads, how many of the busiest are checked."""
 _POOR_SHARE_OF_USUAL, _RISE_OF_CAUSE = 0.75, 0.25
+_RISE_OF_UNFIXABLE_CAUSE = 0.75
+"""Bedrock misses in spells that pass, and that a team can do nothing about."""
 _POOR_CHECKS, _CHECKS_KEPT = 3, 5
 _MIN_CALLS, _MIN_PAST_CALLS = 20, 100
 _INDEPENDENT_CALLS = 25
@@ -146,7 +148,8 @@ def _new_cause(figures: Counter[str], usual: Counter[str]) -> str | None:
     causes = (name for name in figures if name.startswith(_CAUSE))
     rises = ((figures[name] / figures["calls"] - usual[name] / usual["calls"], name) for name in causes)
     rise, name = max(rises, default=(0, ""))
-    return name.removeprefix(_CAUSE) if rise >= _RISE_OF_CAUSE else None
+    cause = name.removeprefix(_CAUSE)
+    return cause if rise >= (_RISE_OF_CAUSE if cause in fixes.FIXABLE else _RISE_OF_UNFIXABLE_CAUSE) else None
 
 
 def _divergence(rate: float, usual: float) -> float:
