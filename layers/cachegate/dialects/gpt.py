@@ -33,10 +33,12 @@ class Gpt(Messages):
     def read(self, body: Json) -> ParsedRequest:
         items = [expect(item, dict, f"input.{index}") for index, item in enumerate(listed(body, "input"))]
         head_end = next((index for index, item in enumerate(items) if not _is_head(item)), len(items))
-        head, messages = items[:head_end], []
+        head = items[:head_end]
+        messages: list[Json] = []
         for role, run in groupby(items[head_end:], _unmarkable_role):
             if role:
-                messages.append({"role": role, "items": (kept := list(run)), "content": _blocks(kept)})
+                kept = list(run)
+                messages.append({"role": role, "items": kept, "content": _blocks(kept)})
             else:
                 messages += [{"role": "user", "item": item, "content": _blocks([item])} for item in run]
         view = {"tools": body.get("tools"), "system": _blocks(head), "messages": messages}
