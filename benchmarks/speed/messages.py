@@ -4,6 +4,7 @@ import http.client
 import json
 from collections.abc import Iterator
 from contextlib import ExitStack, closing
+from dataclasses import replace
 from itertools import islice
 from pathlib import Path
 from statistics import median
@@ -41,9 +42,12 @@ def _medians(upstream: StubBedrock, proxy: Proxy, share: float, served_by: str) 
     medians = []
     with closing(http.client.HTTPConnection("127.0.0.1", proxy.port, timeout=60)) as connection:
         for size, calls in _CALLS.items():
-            turns = islice(all_turns(size * 1000), WARM_UP_CALLS + round(calls * share))
-            taken = [_cpu(upstream, proxy, connection, turn, served_by) for turn in turns]
-            medians.append(median(taken[WARM_UP_CALLS:]))
+            turns = all_turns(size * 1000)
+            for turn in islice(turns, WARM_UP_CALLS):
+                _cpu(upstream, proxy, connection, turn, served_by)
+            proxy = replace(proxy, helpers=tuple(proxies.descendants(proxy.pid)))  # All have started by now.
+            timed = islice(turns, round(calls * share))
+            medians.append(median(_cpu(upstream, proxy, connection, turn, served_by) for turn in timed))
     return medians
 
 

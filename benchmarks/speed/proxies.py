@@ -108,23 +108,22 @@ def _started(
                     if process.poll() is not None or time.perf_counter() - began > _LONGEST_START_SECONDS:
                         raise SystemExit(f"{command[0]} did not start:\n{output.read_text()}")
                     time.sleep(0.005)
-                seconds = time.perf_counter() - began
-                yield Proxy(port, prefix, process.pid, seconds, output, helpers=tuple(_descendants(process.pid)))
+                yield Proxy(port, prefix, process.pid, time.perf_counter() - began, output)
             finally:
-                helpers = _descendants(process.pid) if process.poll() is None else []
+                helpers = descendants(process.pid) if process.poll() is None else []
                 process.kill()
                 for pid in helpers:
                     with suppress(ProcessLookupError):
                         os.kill(pid, signal.SIGKILL)
 
 
-def _descendants(pid: int) -> list[int]:
+def descendants(pid: int) -> list[int]:
     children = []
     for stat in Path("/proc").glob("[0-9]*/stat"):
         with suppress(FileNotFoundError, ProcessLookupError):  # It has ended.
             if int(stat.read_text().rpartition(")")[2].split()[1]) == pid:
                 children.append(int(stat.parent.name))
-    return children + [each for child in children for each in _descendants(child)]
+    return children + [each for child in children for each in descendants(child)]
 
 
 def _healthy(port: int, path: str) -> bool:
