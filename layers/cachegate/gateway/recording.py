@@ -52,7 +52,7 @@ def record_unreadable(services: Services, http: HttpRequest, caller: Caller, err
 def record_call(
     services: Services, call: ModelCall, error: CallError | None, first_byte_ms: float | None = None
 ) -> Record:
-    request, settled, writes = call.request, None, []
+    request, settled, writes = call.request, None, list[Write]()
     record = _with_error(records.with_plan(_record(call, error, first_byte_ms), call), error)
     if call.was_sent:
         with _logging_failure("A call could not be priced", record):
