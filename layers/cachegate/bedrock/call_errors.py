@@ -34,7 +34,7 @@ class CallError(Exception):
     message: str
     headers: dict[str, str] = field(default_factory=dict)
     fields: Json = field(default_factory=dict)
-    """Whatever else Bedrock's error body held."""
+    """Whatever else Bedrock's error body had."""
     recorded_as: str | None = None
     """Its name in the call's record, where `type` would pass it off as Bedrock's."""
     unknown_attempts: int = 0

@@ -262,7 +262,7 @@ class DeploymentChecks:
                     raise Failed(
                         f"No metric came in {self._wait} s for {self._environment} in {cloudwatch.meta.region_name}.",
                         "Check --env, the account and the Region. The gateway function's log must be in the Text "
-                        "format, and hold a line with `_aws` for each call.",
+                        "format, and have a line with `_aws` for each call.",
                     )
                 time.sleep(min(_POLL_SECONDS, left))
         except (BotoCoreError, ClientError) as error:

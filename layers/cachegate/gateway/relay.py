@@ -38,7 +38,7 @@ def whole(call: ModelCall, response: BedrockResponse, record: RecordCall) -> tup
 
 
 def json_object(body: bytes) -> object:
-    """Parses with Python's own JSON: a reply may be deeper than a request may, or hold half a surrogate pair."""
+    """Parses with Python's own JSON: a reply may be deeper than a request may, or have half a surrogate pair."""
     with suppress(ValueError, RecursionError):
         if isinstance(parsed := json.loads(body), dict):
             return parsed

@@ -90,7 +90,7 @@ class SqliteTable:
         reverse: bool = False,
     ) -> list[tuple[Key, Item]]:
         check_key(Key(pk, prefix or "-"))
-        # No UTF-8 holds the byte FF, so the prefix followed by it is past every key that has the prefix.
+        # No UTF-8 has the byte FF, so the prefix followed by it is past every key that has the prefix.
         low, high = prefix.encode(), below.encode() if below and not prefix else prefix.encode() + b"\xff"
         if after is not None:
             low, high = (low, min(high, after.encode())) if reverse else (max(low, after.encode() + b"\0"), high)

@@ -239,7 +239,7 @@ class DynamoTable:
         }
 
     def _apply(self, operation: str, **request: Any) -> bool:
-        """Whether the write's condition held."""
+        """Whether the write's condition was met."""
         return self._send(operation, **request) is not None
 
     def _send(self, operation: str, *, once: bool = False, **request: Any) -> Any:
