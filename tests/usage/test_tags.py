@@ -30,7 +30,6 @@ def test_tags_that_cannot_be_read_are_refused(text):
 def test_only_listed_tags_are_kept_and_the_option_wins_over_the_requests_user():
     options = parsed("user=mina,customer=acme,colour=red")
     assert tags.kept(options, "sam", ["user", "customer"]) == {"customer": "acme", "user": "mina"}
-    assert [str(repair) for repair in tags.dropped(options, ["user", "customer"])] == ["tag-dropped:colour"]
     assert tags.kept(Options(), "s" * 300, ["user"]) == {"user": "s" * 256}
     assert tags.kept(Options(), "sam", ["customer"]) == {}
 

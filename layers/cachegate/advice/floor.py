@@ -12,7 +12,6 @@ from functools import cache
 from math import inf
 from typing import NamedTuple
 
-from cachegate.engine.splitting import long_texts
 from cachegate.planning.model import TTL_SECONDS, ModelSpec
 from cachegate.planning.outline import Outline
 from cachegate.planning.prices import Rates
@@ -78,7 +77,7 @@ class Floor:
 
 def at_every_line(outline: Outline) -> tuple[list[int], Sequence[float]]:
     """The ids and sizes of a request's prefixes, if its long texts could be cut at every line end."""
-    ids, sizes, cuttable = [0], [0.0], set(long_texts(outline, range(len(outline))))
+    ids, sizes, cuttable = [0], [0.0], set(outline.long_texts(range(len(outline))))
     for index, block in enumerate(outline.blocks):
         context = outline.keys_at(index + 1), block.role, block.message >= 0 and not block.index
         lines = (

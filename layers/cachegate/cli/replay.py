@@ -100,7 +100,6 @@ def _report(replay: Replay, reader: LogReader) -> Json:
         "simulated": True,
         "calls": replay.calls,
         "unpricedCalls": replay.unpriced,
-        "callsOutOfOrder": 0,  # The log is sorted first. The field stays for programs that read it.
         "badLines": reader.skipped["bad"],
         "passedOver": reader.counts(),
         "firstByteSeconds": replay.first_byte,

@@ -53,6 +53,13 @@ class Converse(Dialect):
             builder.repair("point-split", path)
         return without(block, "cachePoint") or None, ttls
 
+    def _is_plain(self, block: Any) -> bool:
+        if type(block) is not dict or len(block) != 1:
+            return False
+        if type(result := block.get("toolResult")) is dict:
+            return type(inner := result.get("content")) is list and all(map(self._is_plain, inner))
+        return type(block.get("text")) is str or type(block.get("toolUse")) is dict
+
     def _request_marks(self, body: Json) -> list[tuple[str, Any]]:
         marks = [
             ("cache_control", body.get("cache_control")),

@@ -57,10 +57,23 @@ class Dialect(ABC):
         self._read_list(builder, request.tools, *self._tools(body))
         self._read_list(builder, request.system, self._content(builder, body, "system", "system"), "system")
         for index, message in enumerate(listed(body, "messages")):
-            self._read_message(builder, message, f"messages.{index}")
+            if self._is_plain_message(message):
+                builder.add_message(message)
+            else:
+                self._read_message(builder, message, f"messages.{index}")
         for path, mark in self._request_marks(body):
             builder.mark(None, ttl_of(mark, "ephemeral", path), path)
         return request
+
+    def _is_plain_message(self, message: Any) -> bool:
+        """It has no mark, and nothing to repair or refuse. A long history is made of these, so they skip the checks."""
+        if type(message) is not dict or len(message) != 2 or message.get("role") not in ("user", "assistant"):
+            return False
+        return type(blocks := message.get("content")) is list and bool(blocks) and all(map(self._is_plain, blocks))
+
+    def _is_plain(self, block: Any) -> bool:
+        """Whether `_take_marks` is sure to leave the block as it is. False is always safe."""
+        return False
 
     def _read_message(self, builder: RequestBuilder, message: Any, path: str) -> None:
         request = builder.request

@@ -13,6 +13,7 @@ from cachegate.planning.outline import Kind
 
 _MARK = "cache_control"
 _NESTING_FIELDS = ("content", "source", "tool_references", "tool_changes", "tool", "definition")
+_MAY_HAVE_MARKS = frozenset({_MARK, *_NESTING_FIELDS})
 # The remaining block types of Anthropic's SDK 2.25.0, by whether they take `cache_control`.
 _CACHEABLE_TYPES = (
     *("search_result", "compaction", "container_upload", "tool_addition", "tool_removal"),
@@ -50,19 +51,28 @@ class Messages(Dialect):
             builder.repair("point-hoisted", path)
         return unmarked, ttls
 
+    def _is_plain(self, block: Any) -> bool:
+        if type(block) is not dict or type(block.get("text", "")) is not str:
+            return False
+        if _MAY_HAVE_MARKS.isdisjoint(block):
+            return True
+        inner = block.get("content") if len(_MAY_HAVE_MARKS.intersection(block)) == 1 else None
+        return type(inner) is str or (type(inner) is list and all(map(self._is_plain, inner)))
+
     def _request_marks(self, body: Json) -> list[tuple[str, Any]]:
         return [] if body.get(_MARK) is None else [(_MARK, body[_MARK])]
 
     def _measure(self, block: Any) -> tuple[Kind, int | None]:
+        # A long history is made of the first two, and a mapping pattern takes several times as long as a look-up.
+        kind = block.get("type") if isinstance(block, dict) else None
+        if kind == "tool_use":
+            return "toolUse", measure_tool_call(block.get("name"), block.get("input"))
+        if kind == "tool_result":
+            items = content if isinstance(content := block.get("content"), list) else [{"text": content or ""}]
+            return "toolResult", measure_tool_result(items, self._measure)
         match block:
             case {"type": "text", "text": str(text)}:
                 return measure_text(text)
-            case {"type": "tool_use"}:
-                return "toolUse", measure_tool_call(block.get("name"), block.get("input"))
-            case {"type": "tool_result", "content": list(items)}:
-                return "toolResult", measure_tool_result(items, self._measure)
-            case {"type": "tool_result"}:
-                return "toolResult", measure_tool_result([{"text": block.get("content") or ""}], self._measure)
             case {"type": "thinking" | "redacted_thinking"}:
                 return "reasoning", measure_text(str(block.get("thinking")))[1]
             case {"type": "image"}:

@@ -76,6 +76,12 @@ class RequestBuilder:
         marked_blocks.append(MarkedBlock(block))
         self._latest = marked_blocks
 
+    def add_message(self, message: Json) -> None:
+        """For one that has no marks, and can be sent as it came."""
+        self._count_block(len(message["content"]))
+        self._latest = list(map(MarkedBlock, message["content"]))
+        self.request.messages.append(ParsedMessage(message["role"], self._latest, message, True))
+
     def mark(self, marked_blocks: list[MarkedBlock] | None, ttl: Ttl | None, path: str) -> None:
         """`marked_blocks` is the list in which the mark stood, or None for a mark on the whole request."""
         self._count_block()
@@ -90,8 +96,8 @@ class RequestBuilder:
     def repair(self, code: str, path: str) -> None:
         self.request.repairs.append(Repair(code, path))
 
-    def _count_block(self) -> None:
-        self._count += 1
+    def _count_block(self, count: int = 1) -> None:
+        self._count += count
         if self._count > MAX_BLOCKS:
             raise TooLarge(f"The request has more than {MAX_BLOCKS:,} blocks.")
 

@@ -7,7 +7,7 @@ from typing import Literal, NamedTuple
 
 from cachegate.dialects.request import ParsedRequest
 from cachegate.engine.plan_input import PlanInput
-from cachegate.engine.splitting import split, texts_left_uncut
+from cachegate.engine.splitting import split
 from cachegate.engine.stored_prompts import MergedRequest
 from cachegate.jsontext import Json, dumps
 from cachegate.memory import workloads
@@ -112,7 +112,10 @@ def build(given: GivenRequest, merged: MergedRequest | None, now: float, table: 
     head_names += [f"version {options.prompt}@{version}".encode()] if version else []
     head_names += [b"tools " + tool_names] if tool_names else []
 
-    request, seams, searches = split(plan_input, whole, outline, workload, now, table if plan_input.planning else None)
+    memory = table if plan_input.planning else None
+    request, seams, searches = (
+        split(plan_input, whole, outline, workload, now, memory) if options.split else (whole, [], [])
+    )
     if seams:
         outline = dialect.outline(request, model, given.hash_key)
     marks = request.marks()
@@ -127,7 +130,7 @@ def build(given: GivenRequest, merged: MergedRequest | None, now: float, table: 
         whole_outline=whole_outline,
         seams=seams,
         searches=searches or (),
-        uncut_texts=Uncut(outline, texts_left_uncut(plan_input, outline)),
+        uncut_texts=Uncut.of(outline, watched=plan_input.may_be_cut and options.mode == "auto" and not options.split),
         marks=marks,
         # A stored prompt's points exist only through the gateway, so they alone do not make a baseline.
         own_marks=marks if marks and (not merged or given.request.marks()) else [],

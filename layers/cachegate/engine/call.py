@@ -16,6 +16,7 @@ import hmac
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
+from functools import lru_cache
 
 from cachegate import logs
 from cachegate.engine.build import BuiltRequest, build, read, with_own_points
@@ -27,7 +28,7 @@ from cachegate.engine.stored_prompts import PromptChoice
 from cachegate.errors import RequestError
 from cachegate.jsontext import Json, dumps
 from cachegate.memory.claims import Claims
-from cachegate.memory.debts import Counter, Debts, Stakes, debt_counters, risk_counter
+from cachegate.memory.debts import DebtCounter, Debts, Stakes, debt_counters, risk_counter
 from cachegate.memory.items import Found
 from cachegate.memory.pins import PinStore, ReplySummary
 from cachegate.memory.rejected_points import RejectedPoints
@@ -43,20 +44,19 @@ from cachegate.storage.background_table import BackgroundTable, TimeBudget
 from cachegate.storage.table import Clock, Key, Put, Write
 
 _BUSY_CALLS_A_MINUTE = 120
+_MOST_TEAMS = 1000
 
 
 class Engine:
     """What outlives a call. It is safe to share between threads."""
 
     def __init__(self, activity: BackgroundTable, prompts: PromptCache, secret: bytes, clock: Clock) -> None:
-        self.activity, self.prompts, self.clock, self._secret = activity, prompts, clock, secret
+        self.activity, self.prompts, self.clock = activity, prompts, clock
+        self.hash_key = lru_cache(_MOST_TEAMS)(lambda team: hmac.digest(secret, team.encode(), "sha256"))
+        """Each team has its own, so that no team's hashes say anything about another's text."""
         self.pins, self.stats = PinStore(activity, clock), StatsCache()
         self.rejected, self.uncut_texts = RejectedPoints(clock), UncutTexts(clock)
         self.debts = Debts(clock)
-
-    def hash_key(self, team: str) -> bytes:
-        """Each team has its own, so that no team's hashes say anything about another's text."""
-        return hmac.digest(self._secret, team.encode(), "sha256")
 
     def body_to_count(self, plan_input: PlanInput) -> Json:
         """The body that the model would read, for counting its tokens."""
@@ -224,7 +224,7 @@ class Call:
         puts += self.engine.uncut_texts.remember(built.uncut_texts, snapshot.text, self.time)
         return puts + self._stats.save(settled.observation, now, in_warm_up=snapshot.recall.shape.in_warm_up)
 
-    def _counters(self, built: BuiltRequest, *, with_team: bool) -> tuple[list[Counter], dict[Ttl, Counter]]:
+    def _counters(self, built: BuiltRequest, *, with_team: bool) -> tuple[list[DebtCounter], dict[Ttl, DebtCounter]]:
         """What the call may have to add to, if the planner chooses its points."""
         if not built.is_automatic:
             return [], {}

@@ -49,7 +49,8 @@ def prefixes_to_claim(decision: Decision) -> tuple[dict[int, bytes], dict[int, b
     def is_large(size: int) -> bool:
         return size >= plan_input.model.spec.minimum and size - cached >= max(_CLAIMED_TOKENS, cached * _CLAIMED_SHARE)
 
-    to_write, to_watch, upstream, before_last = {}, {}, recall.upstream.encode(), len(outline) - 1
+    to_write, to_watch = dict[int, bytes](), dict[int, bytes]()
+    upstream, before_last = recall.upstream.encode(), len(outline) - 1
     if text and text.document and is_large(outline.sizes[before_last] + text.document.tokens):
         # Calls that share the whole block share this too, so unless the call will wait, this one claim serves for both.
         claims = to_write if planned.end > before_last and not waits else to_watch

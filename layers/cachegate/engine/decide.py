@@ -11,7 +11,7 @@ from functools import partial
 from cachegate.engine.build import BuiltRequest
 from cachegate.jsontext import Json
 from cachegate.memory.claims import Race
-from cachegate.memory.debts import Counter, Stake
+from cachegate.memory.debts import DebtCounter, Stake
 from cachegate.memory.uncut_texts import NewText
 from cachegate.planning.allowance import FORGIVEN_SHARE, Allowance, cost, expected, forgone
 from cachegate.planning.as_sent import as_sent
@@ -37,9 +37,9 @@ class Snapshot:
     recall: Recall
     limit: int | None
     """The last position that may have a point, if Bedrock has lately rejected this workload's points."""
-    debts: Sequence[Counter] = ()
-    risks: Mapping[Ttl, Counter] = field(default_factory=dict)
-    counts: Mapping[Counter, int] = field(default_factory=dict)
+    debts: Sequence[DebtCounter] = ()
+    risks: Mapping[Ttl, DebtCounter] = field(default_factory=dict)
+    counts: Mapping[DebtCounter, int] = field(default_factory=dict)
     """Of those debts and risks."""
     matches: Mapping[Key, PrefixMatch] = field(default_factory=dict)
     text: NewText | None = None

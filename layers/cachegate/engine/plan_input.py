@@ -34,6 +34,11 @@ class PlanInput:
     holdout: int = 0
     """The percentage of the team's conversations that is served as sent, to measure the saving against."""
 
+    @property
+    def may_be_cut(self) -> bool:
+        """A guardrail judges each block, so a cut could change its verdict."""
+        return self.model.spec.caching == "points" and not self.guarded
+
 
 def read_options(defaults: Mapping[str, str], headers: Mapping[str, str], metadata: Any) -> Options:
     """`requestMetadata` wins over a header, and a header over the key's default."""

@@ -74,3 +74,20 @@ def _explained(record: Record, call: Call, diagnosis: Diagnosis | None) -> Recor
         # A loss is something to fix. What a holdout costs is measured by comparing its arms.
         lost_tokens=0 if diagnosis.cause == "holdout" else diagnosis.lost_tokens,
     )
+
+
+def outcome_headers(record: Record) -> dict[str, str]:
+    """The headers that tell a caller how its call fared."""
+    return our_headers(
+        outcome=record.outcome or "unknown",
+        cause=record.cause,
+        place=record.place,
+        fix=record.fix,
+        saved_usd="unknown" if record.saved_usd is None else f"{record.saved_usd:z.8f}",
+        usage="uncertain" if record.usage and record.usage.uncertain else None,
+        fees_left_out=",".join(record.fees_left_out),
+    )
+
+
+def our_headers(**values: str | None) -> dict[str, str]:
+    return {f"x-cachegate-{name.replace('_', '-')}": value for name, value in values.items() if value}

@@ -7,7 +7,7 @@ from msgspec.structs import replace
 
 from cachegate.engine.decide import Decision
 from cachegate.memory.claims import INSIDE_LAST_BLOCK, Race
-from cachegate.memory.debts import Counter, Stake
+from cachegate.memory.debts import DebtCounter, Stake
 from cachegate.memory.past_calls import fingerprint
 from cachegate.planning import allowance
 from cachegate.planning.as_sent import as_sent
@@ -92,7 +92,7 @@ def settle(decision: Decision, race: Race, usage: Usage, *, reads_first: bool = 
     )
 
 
-def corrections(decision: Decision, settled: Settlement | None, placed: Mapping[Counter, int]) -> list[Stake]:
+def corrections(decision: Decision, settled: Settlement | None, placed: Mapping[DebtCounter, int]) -> list[Stake]:
     """What to add to each debt, now that the call's cost is known. Most cost what was expected, and add nothing."""
     if settled and settled.as_sent is None:
         return []

@@ -1,6 +1,6 @@
 """`cachegate-split`: cuts a request's long texts into blocks, so that a point can stand inside one."""
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Mapping
 from dataclasses import replace
 from itertools import islice
 
@@ -10,7 +10,6 @@ from cachegate.memory import items, texts
 from cachegate.memory.texts import CutSearch
 from cachegate.planning import tokens
 from cachegate.planning.cuts import (
-    LONG_TEXT_BYTES,
     LongText,
     UsualTail,
     fixed_cuts,
@@ -22,8 +21,6 @@ from cachegate.storage.background_table import TimeBudget
 
 _MOST_TEXTS = 16
 """Only a request's first long texts are cut, so that those which are stay the same as its history grows."""
-_MOST_WATCHED = 4
-_GUARD_TAG = "<amazon-bedrock-guardrails-"
 _QUESTION, _NOTHING = UsualTail(lines=1), UsualTail(lines=0)
 
 
@@ -39,9 +36,9 @@ def split(
 
     Without a table, only cuts that need no memory are made.
     """
-    if not (plan_input.options.split and _may_split(plan_input)):
+    if not plan_input.may_be_cut:
         return request, [], []
-    indexes = list(islice(long_texts(outline, range(len(outline))), _MOST_TEXTS))
+    indexes = list(islice(outline.long_texts(range(len(outline))), _MOST_TEXTS))
     if plan_input.model.spec.binds_reasoning:  # A cut that moved would be a 400, so none depends on memory or mode.
         data = {index: outline.blocks[index].fields["text"].encode() for index in indexes}
         return *_cut(request, outline, {index: pieces(text, fixed_cuts(text)) for index, text in data.items()}), []
@@ -56,35 +53,6 @@ def split(
     found = {index: searches[checksum] for index, checksum in checksums.items() if searches[checksum].cuts}
     cut = _cut(request, outline, {index: pieces(one.text.data, one.cuts) for index, one in found.items()})
     return *cut, list(searches.values())
-
-
-def texts_left_uncut(plan_input: PlanInput, outline: Outline) -> list[int]:
-    """With the option off, the first few long texts of the system prompt and the new messages."""
-    if plan_input.options.split or plan_input.options.mode != "auto" or not _may_split(plan_input):
-        return []
-    new_messages = range(max(outline.previous_end, outline.head_end), len(outline))
-    return list(
-        islice(long_texts(outline, [*range(outline.tools_end, outline.head_end), *new_messages]), _MOST_WATCHED)
-    )
-
-
-def long_texts(outline: Outline, indexes: Iterable[int]) -> Iterable[int]:
-    """The blocks that may be cut: plain system and user text. Any other field, such as citations, rules a block out."""
-    for index in indexes:
-        block = outline.blocks[index]
-        if (
-            block.kind == "text"
-            and block.tokens * tokens.TEXT_BYTES >= LONG_TEXT_BYTES
-            and block.role in ("head", "user")
-            and block.fields.keys() <= {"type", "text"}
-            and _GUARD_TAG not in block.fields["text"]
-        ):
-            yield index
-
-
-def _may_split(plan_input: PlanInput) -> bool:
-    """A guardrail judges each block, so a cut could change its verdict."""
-    return plan_input.model.spec.caching == "points" and not plan_input.guarded
 
 
 def _search(plan_input: PlanInput, outline: Outline, index: int, workload: str, now: float) -> CutSearch:

@@ -11,6 +11,7 @@ from cachegate.bedrock.call_errors import CallError, call_error_of
 from cachegate.bedrock.client import BedrockResponse
 from cachegate.bedrock.models import ModelResolver
 from cachegate.deployment import Services
+from cachegate.engine.records import outcome_headers
 from cachegate.engine.stored_prompts import UnfitVersion
 from cachegate.errors import Unauthenticated
 from cachegate.gateway import failover, media, relay
@@ -25,7 +26,6 @@ from cachegate.storage.background_table import TimeBudget
 from cachegate.teams import revocations
 from cachegate.teams.authenticator import Caller
 from cachegate.teams.quota import check_model
-from cachegate.usage.headers import outcome_headers
 
 RouteReader = Callable[[HttpRequest, Caller, ModelResolver], UpstreamRequest]
 
@@ -76,7 +76,8 @@ def plan(services: Services, call: ModelCall) -> None:
         also_read = [revocations.notice_key(call.caller.namespace), *failover.choose(call)]
         if call.plan_input:
             call.plan(also_read, partial(failover.reorder, call))
-        media.check_owner(call, services.team_media)
+        if services.team_media:
+            media.check_owner(call, services.team_media)
     finally:
         revocations.refuse_if_revoked(call.caller, call.table, call.found)
 

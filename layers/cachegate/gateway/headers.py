@@ -5,9 +5,9 @@ from dataclasses import replace
 from cachegate.bedrock.call_errors import CallError
 from cachegate.bedrock.client import BedrockResponse
 from cachegate.bedrock.upstreams import names
+from cachegate.engine.records import our_headers
 from cachegate.gateway.model_call import ModelCall
 from cachegate.gateway.readers import BEDROCK_HEADERS
-from cachegate.usage.headers import our_headers
 
 
 def raise_for_status(response: BedrockResponse) -> BedrockResponse:

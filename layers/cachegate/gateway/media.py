@@ -16,7 +16,7 @@ _S3_VALUE = re.compile(r'(?<!\\)"(s3://[^"]*)"', re.IGNORECASE)
 
 def check_owner(call: ModelCall, team_media: Mapping[str, Sequence[str]]) -> None:
     """`team_media` has the places that belong to one team. One that took a deleted team's name is `NAME~1` there."""
-    if not team_media or not _MAY_NAME_S3.search(call.body):
+    if not _MAY_NAME_S3.search(call.body):
         return
     namespace = call.caller.namespace
     # Of two places that contain an object, the inner one's team has it.

@@ -14,11 +14,10 @@ from cachegate.gateway.http import HttpRequest
 from cachegate.gateway.readers import UpstreamRequest
 from cachegate.memory import reasoning
 from cachegate.memory.pins import ReplySummary
-from cachegate.planning.points import shown
+from cachegate.planning.points import Repair, shown
 from cachegate.storage.table import Key, Write
 from cachegate.teams.authenticator import Caller
 from cachegate.teams.quota import Admission
-from cachegate.usage import tags
 
 
 @dataclass(kw_only=True)
@@ -95,7 +94,8 @@ class ModelCall(Call):
         super().remember(settled, reply, also_write)
 
     def shown_repairs(self) -> list[str]:
-        return shown([*self.request.repairs, *self.repairs, *tags.dropped(self.request.options, self.caller.tags)])
+        dropped = [Repair("tag-dropped", name) for name, _ in self.request.options.tags if name not in self.caller.tags]
+        return shown([*self.request.repairs, *self.repairs, *dropped])
 
     def elapsed_ms(self) -> float:
         return round((time.monotonic() - self.http.started) * 1000, 2)

@@ -7,6 +7,7 @@ import weakref
 from collections.abc import Callable, Collection, Sequence
 from contextlib import suppress
 from functools import partial
+from itertools import chain
 from math import inf
 from pathlib import Path
 from typing import TypeVar
@@ -77,7 +78,11 @@ class SqliteTable:
     def get(self, keys: Sequence[Key]) -> dict[Key, Item | None]:
         for key in keys:
             check_key(key)
-        return self._transaction("DEFERRED", lambda now: {key: self._read(key, now)[0] for key in keys})
+        rows = ", ".join(["(?, ?)"] * len(keys)) or "(NULL, NULL)"
+        select = f"SELECT pk, sk, item FROM (VALUES {rows}) JOIN items ON pk = column1 AND sk = column2 WHERE {_LIVE}"
+        values = (*chain.from_iterable(keys), self._clock())
+        found = self._run(lambda: self._db.execute(select, values).fetchall())
+        return dict.fromkeys(keys) | {Key(pk, sk): _decode(item) for pk, sk, item in found}
 
     def query(
         self,
@@ -146,6 +151,9 @@ class SqliteTable:
                 self._db.execute(f"BEGIN {mode}")
                 return work(self._clock())
 
+        return self._run(attempt, seconds)
+
+    def _run(self, attempt: Callable[[], _T], seconds: float = BUSY_SECONDS) -> _T:
         try:
             return self._when_free(attempt, seconds)
         except (sqlite3.Error, OverflowError) as error:

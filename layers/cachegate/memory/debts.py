@@ -29,7 +29,7 @@ _MOST_COPIES = 2000
 _ANY = 2**62
 
 
-class Counter(NamedTuple):
+class DebtCounter(NamedTuple):
     key: Key
     seconds: int
 
@@ -37,27 +37,29 @@ class Counter(NamedTuple):
 class Stake(NamedTuple):
     """An amount to add to a counter, if that is under `limit`. A saving is negative, and has none."""
 
-    counter: Counter
+    counter: DebtCounter
     amount: int
     limit: int | None = None
 
 
-def debt_counters(outline: Outline, workload: str, *, with_team: bool) -> list[Counter]:
-    team = [Counter(items.key("debt", outline.digest()), _TEAM_SECONDS)] if with_team else []
-    return [*team, Counter(items.key("debt", outline.digest(workload.encode())), _WORKLOAD_SECONDS)]
+def debt_counters(outline: Outline, workload: str, *, with_team: bool) -> list[DebtCounter]:
+    team = [DebtCounter(items.key("debt", outline.digest()), _TEAM_SECONDS)] if with_team else []
+    return [*team, DebtCounter(items.key("debt", outline.digest(workload.encode())), _WORKLOAD_SECONDS)]
 
 
-def risk_counter(outline: Outline, workload: str, ttl: Ttl, now: float) -> Counter:
+def risk_counter(outline: Outline, workload: str, ttl: Ttl, now: float) -> DebtCounter:
     period = f"\0{ttl} {int(now // TTL_SECONDS[ttl])}"
-    return Counter(items.key("risk", outline.digest(workload.encode(), period.encode())), TTL_SECONDS[ttl])
+    return DebtCounter(items.key("risk", outline.digest(workload.encode(), period.encode())), TTL_SECONDS[ttl])
 
 
 class Debts:
     def __init__(self, clock: Clock) -> None:
         self._clock, self._lock = clock, threading.Lock()
-        self._copies: TLRUCache[Counter, int] = TLRUCache(_MOST_COPIES, lambda one, _, now: now + one.seconds, clock)
+        self._copies: TLRUCache[DebtCounter, int] = TLRUCache(
+            _MOST_COPIES, lambda one, _, now: now + one.seconds, clock
+        )
 
-    def load(self, counters: Collection[Counter], found: items.Found) -> dict[Counter, int]:
+    def load(self, counters: Collection[DebtCounter], found: items.Found) -> dict[DebtCounter, int]:
         with self._lock:
             for counter in counters:
                 if counter.key in found and (count := (found[counter.key] or {}).get("tokens", 0)) != self._count(
@@ -66,7 +68,7 @@ class Debts:
                     self._copies[counter] = count
             return {counter: self._count(counter) for counter in counters}
 
-    def add(self, counter: Counter, amount: int, limit: int | None) -> Add | None:
+    def add(self, counter: DebtCounter, amount: int, limit: int | None) -> Add | None:
         """Adds to this instance's copy, and returns the write for the table. None if the copy has reached the limit.
 
         A debt that has been paid off takes no further saving.
@@ -87,7 +89,7 @@ class Debts:
             within={"tokens": (-_ANY, _ANY if limit is None else limit - 1)},
         )
 
-    def _count(self, counter: Counter) -> int:
+    def _count(self, counter: DebtCounter) -> int:
         return self._copies.get(counter, 0)
 
 
@@ -96,9 +98,9 @@ class Stakes:
 
     def __init__(self, debts: Debts, table: TimeBudget) -> None:
         self._debts, self._table = debts, table
-        self.placed: dict[Counter, int] = {}
+        self.placed: dict[DebtCounter, int] = {}
 
-    def place(self, stakes: Iterable[Stake], *, wait: bool) -> dict[Counter, int]:
+    def place(self, stakes: Iterable[Stake], *, wait: bool) -> dict[DebtCounter, int]:
         """Stops at a counter that has reached its limit, and returns it with that limit.
 
         Without `wait`, the call goes by the counts that it has just read, and the table only follows.

@@ -6,6 +6,7 @@ has served lately, such as a fixed system prompt, is not new, and costs no read.
 
 import threading
 from collections.abc import Mapping, Sequence
+from itertools import islice
 from typing import NamedTuple
 
 from cachetools import TTLCache
@@ -21,7 +22,7 @@ from cachegate.planning.recall import Recall
 from cachegate.planning.reuse_stats import LATER, SOON
 from cachegate.storage.table import Clock, Key, Put
 
-_MOST_SERVED = 10_000
+_MOST_SERVED, _MOST_WATCHED = 10_000, 4
 _HOT_SECONDS = 10
 
 
@@ -30,6 +31,13 @@ class Uncut(NamedTuple):
 
     outline: Outline
     indexes: Sequence[int]
+
+    @classmethod
+    def of(cls, outline: Outline, *, watched: bool) -> "Uncut":
+        """The first few long texts of the system prompt and the new messages."""
+        new_messages = range(max(outline.previous_end, outline.head_end), len(outline))
+        current = [*range(outline.tools_end, outline.head_end), *new_messages] if watched else []
+        return cls(outline, list(islice(outline.long_texts(current), _MOST_WATCHED)))
 
     def text(self, index: int) -> LongText:
         return LongText(self.outline.blocks[index].fields["text"], self.outline.hasher)

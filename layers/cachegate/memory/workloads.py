@@ -11,6 +11,7 @@ _OPENING_CHARACTERS = 600
 # Thai, Lao, Tibetan, Myanmar, Khmer, kana, and Chinese characters with their punctuation.
 _UNSPACED = re.compile(r"(?:(?!\d)[\u0e00-\u109f\u1780-\u17ff\u3001-\u30ff\u3400-\u9fff\uff01-\uff0f\uff1a-\uff9f])+")
 _WORD_CHARACTERS = 2
+_NUMBERED = re.compile(r"[\d@]").search
 _WEEKDAYS = re.compile("[月火水木金土日]曜日?|(星期|周|週)[一二三四五六日天]|（[月火水木金土日]）|午[前後]|[上下]午")
 _CALENDAR = re.compile(
     r"(mon|tues?|wed(nes)?|thu(rs)?|fri|sat(ur)?|sun)(day)?|[ap]m|jan(uary)?|feb(ruary)?|mar(ch)?|apr(il)?|may"
@@ -20,9 +21,10 @@ _CALENDAR = re.compile(
 
 def opening(system_texts: Sequence[str]) -> bytes:
     """The system prompt's first words, without those that a date, a time or an id is made of."""
-    spaced = (_UNSPACED.sub(_in_words, text[:_OPENING_CHARACTERS].lower()) for text in system_texts)
+    texts = (text[:_OPENING_CHARACTERS].lower() for text in system_texts)
+    spaced = (text if text.isascii() else _UNSPACED.sub(_in_words, text) for text in texts)
     words = (word.strip(".,:;()") for text in spaced for word in text.split())
-    steady = (word for word in words if not re.search(r"[\d@]", word) and not _CALENDAR.fullmatch(word))
+    steady = (word for word in words if not _NUMBERED(word) and not _CALENDAR.fullmatch(word))
     return " ".join(islice(steady, _OPENING_WORDS)).encode()
 
 

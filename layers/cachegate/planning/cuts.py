@@ -17,9 +17,6 @@ from msgspec import Struct
 
 from cachegate.planning.outline import SHORT_HASH_BYTES
 
-LONG_TEXT_BYTES = 1000
-"""A shorter text is never cut."""
-
 _LEAST_BYTES, _LEAST_SHARE = 200, 0.01
 """A piece is worth a cut from this size, and this share of the text before it, whose read it must outweigh."""
 _SAMPLE_SHARE, _LAST_LINES = 1 / 128, 32

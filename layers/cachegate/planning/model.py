@@ -1,6 +1,7 @@
 """One model's cache rules, what it accepts in a request, and its prices."""
 
 from dataclasses import dataclass, replace
+from functools import cached_property, lru_cache
 from typing import Annotated, Literal
 
 from msgspec import Meta, Struct
@@ -149,7 +150,7 @@ _USUAL_REGIONS = {
 }
 
 
-@dataclass(frozen=True, slots=True)
+@dataclass(frozen=True)
 class Model:
     id: str
     """As the caller wrote it."""
@@ -168,11 +169,14 @@ class Model:
         input_factor, output_factor = factors
         if (long := spec.long_context) and prompt_tokens > long.above:
             input_factor, output_factor = input_factor * long.input, output_factor * long.output
-        rates = price.rates(has_points=spec.caching == "points").times(tier_factor * input_factor)
-        return replace(rates, output=price.output * tier_factor * output_factor)
+        return _scaled(price, spec.caching == "points", tier_factor * input_factor, tier_factor * output_factor)
 
     def ratios(self) -> Rates:
         """The rates as multiples of the input rate, for weighing one plan against another."""
+        return self._ratios
+
+    @cached_property
+    def _ratios(self) -> Rates:
         price, has_points = self.spec.price, self.spec.caching == "points"
         if not (price and price.input and (has_points or price.read is not None)):
             return USUAL_RATIOS
@@ -203,3 +207,9 @@ class Model:
         if region.startswith("us-gov-"):
             factor = self.spec.govcloud
         return None if factor is None or region.startswith(_OTHER_PARTITIONS) else (factor, factor)
+
+
+@lru_cache(maxsize=1024)
+def _scaled(price: Price, has_points: bool, input_factor: float, output_factor: float) -> Rates:
+    """Each call is priced several times, and at few distinct rates."""
+    return replace(price.rates(has_points=has_points).times(input_factor), output=price.output * output_factor)

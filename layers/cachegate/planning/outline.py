@@ -6,7 +6,7 @@ is the tools and the system prompt.
 """
 
 from bisect import bisect_left
-from collections.abc import Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from functools import cached_property
 from hashlib import blake2b
 from itertools import accumulate, dropwhile, islice
@@ -16,6 +16,7 @@ from typing import Literal, NamedTuple
 from msgspec import Struct
 
 from cachegate.jsontext import Json, dumps
+from cachegate.planning.tokens import TEXT_BYTES
 
 Section = Literal["tools", "system", "messages"]
 Kind = Literal[
@@ -25,6 +26,10 @@ Kind = Literal[
 """`cacheable` and `uncacheable` are any other block that Anthropic's API says does, or does not, take a point."""
 
 SHORT_HASH_BYTES = 4
+_DIGEST_BYTES = 16
+LONG_TEXT_BYTES = 1000
+"""A shorter text is never cut."""
+_GUARD_TAG = "<amazon-bedrock-guardrails-"
 
 
 class Block(Struct, frozen=True, gc=False):
@@ -63,7 +68,9 @@ class Outline:
 
     def __init__(self, blocks: Sequence[Block], section_keys: SectionKeys, key: bytes) -> None:
         self.blocks = blocks
-        self.hasher = blake2b(key, digest_size=16)  # BLAKE2 may be keyed by a prefix, which saves it a round.
+        self.hasher = blake2b(
+            key, digest_size=_DIGEST_BYTES
+        )  # BLAKE2 may be keyed by a prefix, which saves it a round.
         self.section_keys = SectionKeys(*(self.digest(scope)[:SHORT_HASH_BYTES] for scope in section_keys))
         self.sizes = [0, *accumulate(map(attrgetter("tokens"), blocks))]
         """Estimated tokens at each position."""
@@ -104,7 +111,11 @@ class Outline:
 
     def prefix(self, position: int) -> bytes:
         """A hash of all that decides whether the cache holds this prefix."""
-        return self.digest(*self.keys_at(position), b"".join(self.digests[:position]))
+        return self.digest(*self.keys_at(position), self._joined[: position * _DIGEST_BYTES])
+
+    @cached_property
+    def _joined(self) -> bytes:
+        return b"".join(self.digests)
 
     def keys_at(self, position: int) -> tuple[bytes, ...]:
         """The keys of the sections that a prefix reaches into."""
@@ -130,6 +141,19 @@ class Outline:
     @cached_property
     def messages_with_text(self) -> set[int]:
         return {block.message for block in self.blocks if block.kind == "text"}
+
+    def long_texts(self, indexes: Iterable[int]) -> Iterator[int]:
+        """The blocks that may be cut: plain system and user text. Any other field, such as citations, rules one out."""
+        for index in indexes:
+            block = self.blocks[index]
+            if (
+                block.kind == "text"
+                and block.tokens * TEXT_BYTES >= LONG_TEXT_BYTES
+                and block.role in ("head", "user")
+                and block.fields.keys() <= {"type", "text"}
+                and _GUARD_TAG not in block.fields["text"]
+            ):
+                yield index
 
     def message_start(self, end: int) -> int:
         """The index of the first block of the message that ends here."""

@@ -19,6 +19,7 @@ from botocore.response import StreamingBody
 from cachegate.dialects.replies import MessagesMeter
 from cachegate.dialects.request import dig
 from cachegate.engine.call import Engine
+from cachegate.engine.records import outcome_headers
 from cachegate.jsontext import Json
 from cachegate.planning.catalogue import Catalogue
 from cachegate.plugin.call import BROKEN, LEFT, BotoCall, despite_failure
@@ -29,7 +30,6 @@ from cachegate.prompts.cache import PromptCache
 from cachegate.storage.background_table import BackgroundTable
 from cachegate.storage.table import Table
 from cachegate.usage import counters
-from cachegate.usage.headers import outcome_headers
 from cachegate.usage.views import Totals
 
 _OPERATIONS = ("Converse", "ConverseStream", "InvokeModel", "InvokeModelWithResponseStream")

@@ -16,13 +16,13 @@ from cachegate.dialects.replies import ConverseMeter, InvokeMeter, MessagesMeter
 from cachegate.engine import records
 from cachegate.engine.call import Call
 from cachegate.engine.plan_input import plan_input_of
+from cachegate.engine.records import our_headers
 from cachegate.errors import RequestError
 from cachegate.gateway.anthropic import claude_body, without_refused
 from cachegate.jsontext import Json, loads
 from cachegate.memory.rejected_points import rejects_points
 from cachegate.planning.options import Options
 from cachegate.planning.points import Repair, shown
-from cachegate.usage.headers import our_headers
 from cachegate.usage.record import Record
 
 _TEAM = "plug-in"

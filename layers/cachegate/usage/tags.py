@@ -16,7 +16,6 @@ from cachetools import LRUCache
 
 from cachegate.errors import Invalid
 from cachegate.planning.options import MAX_TAG_VALUE, Options
-from cachegate.planning.points import Repair
 from cachegate.storage.background_table import TimeBudget
 from cachegate.storage.table import Add, Key, Put, Table
 from cachegate.usage import items
@@ -37,10 +36,6 @@ def kept(options: Options, user: str | None, listed: Collection[str]) -> dict[st
     """`user` is the end user that the request's own field names. It is cut to length, where an option is refused."""
     given = {"user": user[:MAX_TAG_VALUE].strip()} if user else {}
     return {name: value for name, value in sorted((given | dict(options.tags)).items()) if name in listed and value}
-
-
-def dropped(options: Options, listed: Collection[str]) -> list[Repair]:
-    return [Repair("tag-dropped", name) for name, _ in options.tags if name not in listed]
 
 
 class TagValues:

@@ -7,11 +7,10 @@ from typing import Any
 
 from cachegate.jsontext import loads
 from cachegate.planning import tokens
-from cachegate.planning.cuts import LONG_TEXT_BYTES
 from cachegate.planning.lint.findings import MIN_TOKENS, excerpt
 from cachegate.planning.lint.reuse import Span
 from cachegate.planning.model import Model, ModelSpec
-from cachegate.planning.outline import Outline
+from cachegate.planning.outline import LONG_TEXT_BYTES, Outline
 from cachegate.planning.points import Mark
 
 ANY_MODEL = Model("", "", None, ModelSpec())
