@@ -36,7 +36,13 @@ from cachegate.teams import directory, keys
 
 REGIONS = ("us-east-1", "eu-south-1", "eu-central-1")
 # The last is asyncio's, for events that were on their way to a client who had left.
-EXPECTED_LOGS = ("A read from the activity table", "A write to the activity table", "A team", "socket.send() raised")
+EXPECTED_LOGS = (
+    "A read from the activity table",
+    "A write to the activity table",
+    "A team",
+    "A limit could not be shared",
+    "socket.send() raised",
+)
 UNBILLED_FAULTS = ("internal-error", "unavailable")
 TOKENS = {
     "input": ("inputTokens", "InputTokens"),
