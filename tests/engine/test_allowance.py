@@ -58,6 +58,19 @@ def test_traffic_that_is_made_to_mislead_costs_at_most_three_percent_more(seed):
     assert last_phase(misleading.log(seed)[1]) <= 1.03
 
 
+def test_one_call_far_larger_than_the_rest_is_not_written_for_an_hour():
+    def call(time, head):
+        return Logged(time, "team", traffic.MODEL, request(user("Hello."), system=[head]), 0)
+
+    replay = Replay(CATALOGUE, 0, False, 0, {"cachegate-workload": "tenants"})
+    heads = [document() for _ in range(20)]
+    for time, number in sorted((number * 200 + turn * 610, number) for number in range(20) for turn in range(5)):
+        replay.feed(call(time, heads[number]))  # Each head comes back after pauses, so an hour is learned.
+    usual, outsized = (replay.feed(call(6300, document(tokens))).usage for tokens in (2000, 100_000))
+    assert usual.write_1h > 0
+    assert outsized.write_1h == 0
+
+
 def test_a_good_record_does_not_let_a_batch_lose_more():
     assert last_phase(chats(60, 0, 10), backfill(200, 1000)) <= 1.03
 

@@ -18,7 +18,7 @@ from cachegate.planning.as_sent import as_sent
 from cachegate.planning.groups import block_runs
 from cachegate.planning.options import Options, Ttl
 from cachegate.planning.planner import CachePlan, plan
-from cachegate.planning.points import Point, Repair, describe
+from cachegate.planning.points import Point, Repair, describe, hour_end_of
 from cachegate.planning.prices import Usage
 from cachegate.planning.recall import PrefixMatch, Recall
 from cachegate.planning.reconcile import due_entry
@@ -99,7 +99,9 @@ def decide(snapshot: Snapshot, upstream: str, race: Race = _NO_RACE) -> Decision
     own_points = plan(outline, model, built.own_marks, Options(mode="manual"), recall).points if is_marked else []
     marks = built.own_marks if in_holdout else built.marks
     in_debt = not options.hold and any(snapshot.counts[counter] > 0 for counter in snapshot.debts)
-    propose = partial(plan, outline, model, marks, options, recall, limit, built.seams, in_debt=in_debt)
+    propose = partial(
+        plan, outline, model, marks, options=options, recall=recall, limit=limit, seams=built.seams, in_debt=in_debt
+    )
     decision = Decision(snapshot, recall, propose(), own_points, points_rejected=limit == 0)
     return _within_allowance(decision, propose, race) if decision.plan.automatic else decision
 
@@ -126,6 +128,9 @@ def _within_allowance(proposed: Decision, propose: partial[CachePlan], race: Rac
     for write_end, limit in choices if race.writing_to is None else [(race.answered_to, allowed.returned)]:
         planned = proposed.plan if write_end is None else propose(write_end=write_end)
         ours = _expected(proposed, planned, race)
+        if allowed.is_outsized(ours, ratios) and not (options.ttl or hour_end_of(proposed.own_points)):
+            shorter = partial(propose, options=replace(options, ttl="5m"))
+            return _within_allowance(replace(proposed, plan=shorter()), shorter, race)
         losses = forgone(_with_others_write(ours, sizes, race), own, ratios) if snapshot.risks else {}
         if losses and _may_return_late(proposed):
             losses = {"5m": 0, "1h": losses["5m"]}

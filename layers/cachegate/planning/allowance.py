@@ -46,6 +46,10 @@ class Allowance(NamedTuple):
         new, returned = min(first + saved, most) * _NEW_CONTENT_SHARE, min(first + saved, 2 * most)
         return cls(round(new), round(returned), round((estimates.saved + first / 2) / (1 + life / SOON)))
 
+    def is_outsized(self, usage: Usage, ratios: Rates) -> bool:
+        """Whether one 1h write would by itself risk twice the allowance. At 5m it risks a quarter as much."""
+        return usage.write_1h * (ratios.write_1h - 1) > 2 * self.returned
+
 
 def cost(usage: Usage, ratios: Rates) -> float:
     """Of the prompt alone."""
