@@ -3,6 +3,7 @@
 import gc
 import random
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
 from itertools import cycle, islice
 from types import SimpleNamespace
 
@@ -203,6 +204,15 @@ def test_the_item_does_not_grow(instance, table, clock):
     assert len(table.get([key := Key("rate#search")])[key]) < 65
 
 
+def test_counters_that_many_short_lived_instances_left_are_removed_a_few_at_a_time(instance, table):
+    """DynamoDB refuses an expression of more than 4 KB."""
+    table.write([Add(key := Key("rate#search"), {str(ends): 1 for ends in range(720)})])
+    for _ in range(10):
+        instance.serve(caller(requests_per_minute=10))
+    assert max(len(call[2]) for call in table.calls if call[0] == "add") <= 100
+    assert len(table.get([key])[key]) < 5
+
+
 def test_far_from_its_limits_a_team_seldom_waits_and_makes_one_write(fleet, table, clock):
     instances, who = fleet(3), caller(monthly_budget_usd=1000, requests_per_minute=100_000, concurrency=1000)
     instances[0].serve(who, 500)
@@ -267,6 +277,19 @@ def test_a_slow_table_delays_one_call_and_passes_no_limit(instance, table, monke
     assert len(burst([instance], near, 3)) == 1
 
 
+def test_a_rate_holds_through_a_slow_spell(fleet, table, monkeypatch, settle):
+    instances, who, admitted = fleet(3), caller(requests_per_minute=60), 0
+    with monkeypatch.context() as patch:
+        patch.setattr(shared_limit, "WAIT_SECONDS", 0.01)
+        table.open.clear()
+        for instance in instances * 40:
+            with suppress(Unavailable):
+                admitted += bool(instance.begin(who))
+    table.open.set()
+    settle()
+    assert admitted + sum(instance.serve(who) for instance in instances * 40) == 60
+
+
 def test_a_team_whose_item_fails_leaves_the_others_limits_exact(fleet, table):
     (one, other), who = fleet(2), caller(concurrency=1)
     under_way = one.begin(who)
@@ -274,6 +297,27 @@ def test_a_team_whose_item_fails_leaves_the_others_limits_exact(fleet, table):
     other.begin(caller("flood", requests_per_minute=9))
     table.down = False
     assert under_way
+    assert not other.serve(who)
+
+
+@pytest.mark.parametrize("who", [caller(monthly_budget_usd=5), caller(requests_per_minute=5), caller(concurrency=5)])
+def test_an_instance_does_not_forget_what_it_admitted_in_an_outage(fleet, table, clock, who):
+    one, other = fleet(2)
+    table.down = True
+    under_way = burst([one], who, 4)
+    table.down = False
+    clock.advance(quota.RENEW_SECONDS)
+    under_way += burst([one], who, 4)
+    assert (len(under_way), other.begin(who)) == (5, None)
+
+
+def test_requests_that_came_in_an_outage_count_in_the_rate_once_it_is_over(fleet, table, clock):
+    (one, other), who = fleet(2), caller(requests_per_minute=1)
+    table.down = True
+    assert one.begin(who)
+    table.down = False
+    clock.advance(quota.RENEW_SECONDS)
+    one.renew()
     assert not other.serve(who)
 
 

@@ -110,14 +110,14 @@ class Quota:
         return writes
 
     def renew(self) -> None:
-        """Keeps the reservations of the calls under way from expiring."""
+        """Keeps the reservations of the calls under way from expiring, and stores what the table has missed."""
         by_limit = defaultdict(list)
         with self._lock:
             for admission in self._under_way:
                 for reservation in (*admission.budgets, *admission.places):
                     by_limit[reservation.of].append(reservation)
-        for limit, reservations in by_limit.items():
-            limit.renew(reservations)
+        for limit in list(self._limits.values()):
+            limit.renew(by_limit[limit])
 
     def budget_used_percent(self, caller: Caller) -> float | None:
         """As far as this instance knows, or None for a team with no budget. Calls are refused from 100."""
@@ -190,7 +190,7 @@ class Quota:
         return self._limits[key]
 
     def _keep_renewing(self) -> None:
-        """It has work only while a call is under way, and then Lambda does not freeze the instance."""
+        """Lambda does not freeze an instance while a call is under way."""
         while True:
             time.sleep(RENEW_SECONDS)
             self.renew()

@@ -7,8 +7,8 @@ It may go if what was there before it is under the limit, and otherwise takes it
 Far from the limit, an instance also reserves a share, from which its next calls take with no request. Shares can only
 come out of the first half of what is unspent, so near the end every call asks the table.
 
-While the table fails, an instance goes by the item as it last saw it, with its own calls added. While it is only slow,
-as a burst can make it, a call that is near the limit is told to try again.
+While the table fails, an instance goes by the item as it last saw it, with its own calls added, and stores those later.
+While it is only slow, as a burst can make it, an instance admits a little far from the limit, and has the rest retry.
 """
 
 import math
@@ -30,7 +30,9 @@ SPENT = "n"
 WAIT_SECONDS = 3.0
 
 _SHARE_OF_SPARE = 32
-"""One share is at most a 32nd of what is left for shares."""
+"""One share is at most a 32nd of what is left for shares. While the table is slow, it is a 32nd of the limit."""
+_MOST_REMOVED = 100
+"""Expired counters in one add. DynamoDB refuses an expression of more than 4 KB."""
 _PROBE_SECONDS = 1
 _ITEM_SECONDS = 62 * 86400
 
@@ -52,8 +54,6 @@ class Reservation:
     of: "SharedLimit"
     amount: int
     ends: int
-    stored: bool = True
-    """False if only this instance knows of it, because the table did not answer."""
 
 
 class LimitTable:
@@ -110,6 +110,8 @@ class SharedLimit:
         self.spent = 0
         self._reserved: Counter[int] = Counter()
         """By when it expires: as the table last said, with this instance's changes since."""
+        self._missed: Counter[int] = Counter()
+        """The part of that which the table lacks, because it did not answer. It goes with the next add."""
         self._asked_at = -math.inf
         self._limit = 0
         self._share = Reservation(self, 0, 0)
@@ -125,7 +127,7 @@ class SharedLimit:
         arrived, has_turn = time.monotonic(), self._turn.acquire(timeout=WAIT_SECONDS)
         try:
             if self._is_full(limit) and self._asked_at < arrived:
-                self._learn(partial(self._table.get, self._key))
+                self._read()
             if self._is_full(limit):
                 return None
             return self._take_from_share(limit, amount) or self._take_from_table(limit, amount)
@@ -136,19 +138,21 @@ class SharedLimit:
     def catch_up(self) -> None:
         """Reads what is spent, unless a share shows that the limit is far off."""
         if not self._lasts(self._share, self._clock()):
-            self._learn(partial(self._table.get, self._key))
+            self._read()
 
     def settle(self, reservation: Reservation, cost: int = 0) -> list[Add]:
         """Ends a reservation, and returns the write that says so. What it did not spend may stay as a share."""
         with self._lock:
             now, share, ends = self._clock(), self._share, reservation.ends
             freed, reservation.amount = reservation.amount, 0
-            if reservation.stored and ends == share.ends:
+            if ends == share.ends and not self._missed[ends]:
                 kept = max(0, min(share.amount + freed - cost, self._largest_share(now)))
                 freed, share.amount = share.amount + freed - kept, kept
             self.spent += cost
             self._reserved[ends] -= freed
-            change = {ends: -freed} if freed and reservation.stored and ends > now else {}
+            stored = max(0, freed - self._missed[ends])
+            self._missed -= Counter({ends: freed})
+            change = {ends: -stored} if stored and ends > now else {}
         return [self._add(change, cost)] if change or cost else []
 
     def cancel(self, reservation: Reservation) -> None:
@@ -161,17 +165,14 @@ class SharedLimit:
         change: Counter[int] = Counter()
         with self._lock:
             end = self._lifetime.end(now := self._clock())
-            due = [each for each in reservations if each.amount and not (each.stored and self._lasts(each, now))]
-            for each in due:
-                self._reserved[each.ends] -= each.amount
-                self._reserved[end] += each.amount
-                if each.stored and each.ends > now:
+            for each in reservations:
+                if each.amount and not self._lasts(each, now):
                     change[each.ends] -= each.amount
-                change[end] += each.amount
-                each.ends, each.stored = end, True
-        if due and self._table.add(self._add(change)) is None:
-            for each in due:
-                each.stored = False
+                    change[end] += each.amount
+                    each.ends = end
+            self._reserved.update(change)
+        if change or self._missed:
+            self._store(change)
 
     def seconds_until_next_expiry(self) -> int:
         with self._lock:
@@ -198,36 +199,46 @@ class SharedLimit:
             change = Counter({end: amount + share})
             change.subtract({old.ends: old.amount} if old.ends > now else {})
             self._reserved.update(change)
-            expired = [ends for ends in self._reserved if ends <= now]
-            for ends in expired:
-                del self._reserved[ends]
-        undo = self._add({end: -amount - share})
-        stored = self._learn(partial(self._table.add, self._add(change), map(str, expired), undo))
-        reservation, extra = Reservation(self, amount, end, stored), Reservation(self, share, end, stored)
+            expired = [str(ends) for ends in self._reserved if ends <= now][:_MOST_REMOVED]
+        began, item = time.monotonic(), self._store(change, expired)
         with self._lock:
+            self._learn(item, began)
             is_far = self._largest_share(now) >= 0
-            if stored and is_far:
-                self._share = extra
-                return reservation
+            if item is not None and is_far:
+                self._share = Reservation(self, share, end)
+                return Reservation(self, amount, end)
             fits = self._used(now) - amount - share < limit
-        is_unsure = not stored and not is_far and self._table.is_slow
-        if fits and not is_unsure:
-            self.cancel(extra)
-            return reservation
-        self.cancel(Reservation(self, amount + share, end, stored))
+            is_little = is_far and self._missed.total() - share <= limit // _SHARE_OF_SPARE
+        if fits and (item is not None or is_little or not self._table.is_slow):
+            self.cancel(Reservation(self, share, end))
+            return Reservation(self, amount, end)
+        self.cancel(Reservation(self, amount + share, end))
         if fits:
             raise Unavailable("The team's limits cannot be checked just now, because the table is slow. Try again.")
         return None
 
-    def _learn(self, request: Callable[[], Item | None]) -> bool:
-        """Whether the table answered."""
-        began = time.monotonic()
-        if (item := request()) is None:
-            return False
+    def _store(self, change: Counter[int], remove: Iterable[str] = ()) -> Item | None:
+        """Without an answer, what was to be added is kept for later. What was to be taken off is left to expire."""
         with self._lock:
+            change.update(self._missed)
+            now, self._missed = self._clock(), Counter()
+        live = Counter({ends: amount for ends, amount in change.items() if ends > now})
+        undo = self._add({ends: -amount for ends, amount in (+live).items()})
+        if (item := self._table.add(self._add(live), remove, undo)) is None:
+            with self._lock:
+                self._missed += +live
+        return item
+
+    def _read(self) -> None:
+        began, item = time.monotonic(), self._table.get(self._key)
+        with self._lock:
+            self._learn(item, began)
+
+    def _learn(self, item: Item | None, began: float) -> None:
+        if item is not None:
             self._asked_at, self.spent = began, max(self.spent, item.get(SPENT, 0))
             self._reserved = Counter({int(name): amount for name, amount in item.items() if name.isdecimal()})
-        return True
+            self._reserved.update(self._missed)
 
     def _is_full(self, limit: int) -> bool:
         with self._lock:
