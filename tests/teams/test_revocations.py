@@ -15,6 +15,7 @@ from cachegate.cli import operator
 from cachegate.local import sqlite
 from cachegate.storage.table import Tables
 from cachegate.teams import keys
+from tests.support.bodies import request, user
 from tests.support.gateway import SONNET, Client, running
 from tests.support.tables import Watched
 from tests.teams.test_commands import _in_an_empty_folder, run  # noqa: F401
@@ -63,9 +64,9 @@ def assert_refused_on_every_route(warm, reason, *secrets):
         return len(warm.bedrock.received), [len(instance.metrics) for instance in warm.instances]
 
     before = traces()
-    for instance, secret, request in product(warm.instances, secrets, REQUESTS):
-        reply = send(instance, secret, *request)
-        assert (reply.status_code in (401, 403), reason in reply.text) == (True, True), (request, reply.text)
+    for instance, secret, route in product(warm.instances, secrets, REQUESTS):
+        reply = send(instance, secret, *route)
+        assert (reply.status_code in (401, 403), reason in reply.text) == (True, True), (route, reply.text)
     assert traces() == before
 
 
@@ -114,6 +115,14 @@ def test_a_revoked_key_uses_none_of_its_teams_limits_and_learns_nothing(warm):
         assert [name for name in reply.headers if name.startswith("x-cachegate")] == ["x-cachegate-request-id"]
     assert len(instance.metrics) == recorded
     assert [send(instance, warm.sibling).status_code for _ in range(4)] == [200, 200, 200, 429]
+
+
+def test_a_revoked_key_stores_no_cuts(warm):
+    run("keys", "revoke", warm.key)
+    warm.tables.activity.calls.clear()
+    body = request(user("High tide is at noon.\n" * 2000), system=())
+    assert Client(warm.instances[0].url, warm.key).converse(body, split="auto", hold="5").status_code == 403
+    assert {call[0] for call in warm.tables.activity.calls} == {"get"}
 
 
 def test_a_warm_call_reads_once_whether_or_not_it_is_planned(warm):

@@ -71,6 +71,8 @@ def plan(services: Services, call: ModelCall) -> None:
 
     The same read shows whether the caller's key has just been revoked. If so, the caller is told that and nothing else.
     """
+    if call.request.options.hold and call.request.options.split:  # Its texts' cuts are stored before that read.
+        revocations.refuse_if_revoked(call.caller, TimeBudget(services.activity))
     try:
         check_model(call.caller, [call.model.id, call.model.name])
         also_read = [revocations.notice_key(call.caller.namespace), *failover.choose(call)]
