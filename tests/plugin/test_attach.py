@@ -14,6 +14,7 @@ from botocore.exceptions import ClientError, EventStreamError, ParamValidationEr
 import cachegate
 from cachegate.local.emulator import Emulator, Fault
 from cachegate.plugin import table
+from cachegate.plugin.options import default_options
 from cachegate.storage.table import Key, Put
 from tests.support.bodies import POINT, filler, points, request, text, user
 from tests.support.direct import client_of
@@ -203,6 +204,32 @@ def test_a_stream_that_is_dropped_or_closed_is_counted_as_unknown(client, cache,
     next(iter(send(client, "converse_stream", system)["stream"]))
     gc.collect()
     assert (cache.usage()["requests"], cache.usage()["unknownUsageRequests"]) == (2, 2)
+
+
+def test_a_caller_who_stops_at_the_stop_reason_is_counted_and_can_read_on(client, cache, system):
+    for _ in range(2):
+        stream = send(client, "converse_stream", system)["stream"]
+        next(event for event in stream if "messageStop" in event)
+    assert (cache.usage()["hits"], cache.usage()["unknownUsageRequests"]) == (1, 0)
+    assert [name for event in stream for name in event] == ["metadata"]
+
+
+def test_streams_that_are_closed_early_use_up_the_allowance(bedrock, client, cache):
+    for number in range(20):
+        stream = send(client, "converse_stream", filler(3000, f"document {number}"))["stream"]
+        next(iter(stream))
+        stream.close()
+    assert points(bedrock.received[-1].json) == {}
+
+
+def test_a_reply_that_was_read_for_its_counts_still_takes_a_timeout(client, cache, system):
+    body = send(client, "invoke_model", system)["body"]
+    body.set_socket_timeout(5)
+    assert json.load(body)["role"] == "assistant"
+
+
+def test_an_option_of_none_is_not_set():
+    assert default_options({"ttl": None, "workload": None, "hold": 0}) == {"cachegate-hold": "0"}
 
 
 def test_a_body_may_be_a_file_and_other_models_pass_through(bedrock, client, cache, system):

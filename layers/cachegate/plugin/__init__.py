@@ -37,10 +37,15 @@ _CALL = "cachegate"
 """The key of our call in botocore's context for one request."""
 
 
+class _ReadBody(StreamingBody):
+    def set_socket_timeout(self, timeout: float) -> None:
+        """The whole reply has arrived, so no read can wait."""
+
+
 class Attachment:
     """What `cachegate.attach` returns. It is safe to share between threads, as its clients are."""
 
-    def __init__(self, client: Any, keywords: Mapping[str, str | int]) -> None:
+    def __init__(self, client: Any, keywords: Mapping[str, str | int | None]) -> None:
         self._defaults, self._events = default_options(keywords), _events_of(client)
         table = cast(Table, MemoryTable(time.time))
         activity = BackgroundTable(table, remote=False)
@@ -133,7 +138,7 @@ class Attachment:
         except Exception as error:  # The caller's own read would have raised the same.
             self._finish(call, BROKEN, type(error).__name__)
             raise
-        parsed["body"] = StreamingBody(cast(Any, BytesIO(body)), len(body))
+        parsed["body"] = _ReadBody(cast(Any, BytesIO(body)), len(body))
         return body
 
     def _note_failure(self, exception: Exception, context: Json, **_: Any) -> None:

@@ -15,10 +15,10 @@ _KEYWORDS = ("cache", "ttl", "split", "hold", "normalize", "workload")
 _GATEWAY_ONLY = ("cachegate-prompt", "cachegate-upstream")
 
 
-def default_options(keywords: Mapping[str, str | int]) -> dict[str, str]:
+def default_options(keywords: Mapping[str, str | int | None]) -> dict[str, str]:
     if unknown := keywords.keys() - _KEYWORDS:
         raise TypeError(f"attach() has no option {min(unknown)!r}. The options are {', '.join(_KEYWORDS)}.")
-    values = {PREFIX + name: str(value) for name, value in keywords.items()}
+    values = {PREFIX + name: str(value) for name, value in keywords.items() if value is not None}
     try:
         Options.parse(values)
     except Invalid as error:

@@ -1,6 +1,7 @@
 """Reads a streamed reply's counts as the caller reads its events."""
 
 import weakref
+from collections import deque
 from collections.abc import Callable, Iterator
 from typing import Any
 
@@ -20,8 +21,26 @@ class MeteredStream:
     ) -> None:
         self._stream, self._call, self._finish = stream, call, finish
         self._unfinished = weakref.finalize(self, abandon, call)
+        self._ready: deque[Json] = deque()
 
     def __iter__(self) -> Iterator[Json]:
+        """Many callers stop at `messageStop`, so the counts that follow it are read before it is passed on."""
+        yield from self._take_ready()
+        try:
+            for event in self._metered():
+                self._ready.append(event)
+                if "messageStop" not in event:
+                    yield from self._take_ready()
+        except Exception:
+            yield from self._take_ready()
+            raise
+        yield from self._take_ready()
+
+    def _take_ready(self) -> Iterator[Json]:
+        while self._ready:
+            yield self._ready.popleft()
+
+    def _metered(self) -> Iterator[Json]:
         try:
             for event in self._stream:
                 with despite_failure():
