@@ -13,7 +13,8 @@ from botocore.exceptions import ClientError, EventStreamError, ParamValidationEr
 
 import cachegate
 from cachegate.local.emulator import Emulator, Fault
-from cachegate.plugin import table
+from cachegate.plugin import process_engine, table
+from cachegate.plugin.call import memory_scope
 from cachegate.plugin.options import default_options
 from cachegate.storage.table import Key, Put
 from tests.support.bodies import POINT, filler, points, request, text, user
@@ -33,6 +34,13 @@ def bedrock():
 @pytest.fixture(scope="module")
 def client(bedrock):
     return client_of(bedrock)
+
+
+@pytest.fixture(autouse=True)
+def _as_in_a_new_process():
+    process_engine.cache_clear()
+    yield
+    process_engine.cache_clear()
 
 
 @pytest.fixture
@@ -127,22 +135,54 @@ def test_wrong_arguments_are_named(client):
         cachegate.attach(object())
 
 
-def test_a_session_covers_its_later_clients_and_each_region_has_its_own_cache(bedrock, system):
+def test_a_session_covers_its_later_clients_and_each_endpoint_has_its_own_cache(bedrock, system):
     cache = cachegate.attach(session := boto3.Session())
     with Emulator() as western:
         east, west = client_of(bedrock, session), client_of(western, session, "us-west-2")
         causes = [ask(one, "converse", system)[1].get("x-cachegate-cause") for one in (east, west, east, west)]
-    assert causes == ["first-seen", "upstream-changed", None, None]
+    assert causes == ["first-seen", "first-seen", None, None]
     cache.detach()
     assert "x-cachegate-points" not in ask(east, "converse", system)[1]
     assert (points(bedrock.received[-1].json), cache.usage()["requests"]) == ({}, 4)
 
 
-def test_attached_twice_a_call_is_planned_and_counted_once(client, cache, system):
-    again = cachegate.attach(client)
+def test_regions_share_what_is_learned_and_each_has_its_own_cache(bedrock, system):
+    cachegate.attach(session := boto3.Session())
+    east, west = client_of(bedrock, session), client_of(bedrock, session, "us-west-2")
+    ask(east, "converse", system)
+    with Emulator() as western:  # The same endpoint leads to another cache.
+        west.meta.events.register("before-send", lambda request, **_: reroute(request, western))
+        assert ask(west, "converse", system)[1]["x-cachegate-cause"] == "upstream-changed"
+    scopes = {
+        memory_scope(f"https://bedrock-runtime.{name}.amazonaws.com/", name) for name in ("us-east-1", "eu-west-1")
+    }
+    assert len(scopes) == 1
+
+
+def reroute(request, bedrock):
+    request.url = bedrock.url + request.url[request.url.index("/model/") :]
+
+
+def test_a_client_for_each_request_shares_the_processs_allowance(bedrock):
+    for number in range(20):
+        cachegate.attach(client := client_of(bedrock))
+        ask(client, "converse", filler(3000, f"report {number}"))
+    assert points(bedrock.received[-1].json) == {}
+
+
+@pytest.mark.parametrize("first", ["client", "session"])
+def test_attached_twice_the_later_one_plans_and_counts(bedrock, system, first):
+    session = boto3.Session()
+    earlier = cachegate.attach(session) if first == "session" else None
+    client = client_of(bedrock, session)
+    earlier, later = earlier or cachegate.attach(client), cachegate.attach(client, ttl="1h")
     ask(client, "converse", system)
-    again.detach()
-    assert cache.usage()["requests"] + again.usage()["requests"] == 1
+    assert set(points(bedrock.received[-1].json).values()) == {"1h"}
+    earlier.detach()
+    ask(client, "converse", system)
+    later.detach()
+    ask(client, "converse", system)
+    assert (earlier.usage()["requests"], later.usage()["requests"]) == (0, 2)
 
 
 def test_threads_share_it_and_with_hold_one_of_them_writes(system):

@@ -10,6 +10,7 @@ import threading
 import time
 from collections import Counter
 from collections.abc import Callable, Mapping
+from functools import cache
 from io import BytesIO
 from queue import SimpleQueue
 from typing import Any, cast
@@ -37,6 +38,13 @@ _CALL = "cachegate"
 """The key of our call in botocore's context for one request."""
 
 
+@cache
+def process_engine() -> Engine:
+    """Attachments share it, so a program that makes a client for each request learns, and has one allowance."""
+    table = cast(Table, MemoryTable(time.time))
+    return Engine(BackgroundTable(table, remote=False), PromptCache(table), secrets.token_bytes(32), time.time)
+
+
 class _ReadBody(StreamingBody):
     def set_socket_timeout(self, timeout: float) -> None:
         """The whole reply has arrived, so no read can wait."""
@@ -47,9 +55,7 @@ class Attachment:
 
     def __init__(self, client: Any, keywords: Mapping[str, str | int | None]) -> None:
         self._defaults, self._events = default_options(keywords), _events_of(client)
-        table = cast(Table, MemoryTable(time.time))
-        activity = BackgroundTable(table, remote=False)
-        self._engine = Engine(activity, PromptCache(table), secrets.token_bytes(32), time.time)
+        self._engine = process_engine()
         self._catalogue, self._attached = Catalogue.load(), True
         self._sums, self._lock = Counter[str](), threading.Lock()
         self._abandoned: SimpleQueue[BotoCall] = SimpleQueue()
@@ -62,7 +68,8 @@ class Attachment:
         }
         self._hooks = {f"{event}.bedrock-runtime.{name}": hooks[event] for event in hooks for name in _OPERATIONS}
         for event, hook in self._hooks.items():
-            self._events.register(event, hook)
+            self._events.unregister(event, unique_id=_CALL + event)  # An earlier attachment gives way to this one.
+            self._events.register(event, hook, unique_id=_CALL + event)
 
     def usage(self) -> Totals:
         """The totals of every call so far, with the names of `total` in the gateway's `GET /v1/usage`."""
@@ -77,7 +84,7 @@ class Attachment:
             self._events.unregister(event, hook)
 
     def _begin(self, params: Json, model: Any, context: Json, **_: Any) -> None:
-        if not self._attached or _CALL in context:  # If a client is attached twice, only one plans its calls.
+        if not self._attached:
             return
         options = take_options(params, self._defaults)
         with despite_failure():
@@ -93,13 +100,13 @@ class Attachment:
                 )
 
     def _prepare(self, params: Json, context: Json, **_: Any) -> None:
-        if call := self._call_in(context):
+        if call := context.get(_CALL):
             with despite_failure():
                 call.prepare(params)
 
     def _retry_without_points(self, request_dict: Json, response: Any, **_: Any) -> int | None:
         """Answers with the seconds to wait before another attempt, if there is to be one."""
-        call = self._call_in(request_dict["context"])
+        call = request_dict["context"].get(_CALL)
         if call and response and response[0].status_code != 200:
             with despite_failure():
                 message = str(dig(response[1], "Error", "Message"))
@@ -107,7 +114,7 @@ class Attachment:
         return None
 
     def _read_reply(self, http_response: Any, parsed: Json, context: Json, **_: Any) -> None:
-        if not (call := self._call_in(context)):
+        if not (call := context.get(_CALL)):
             return
         status, headers = http_response.status_code, dig(parsed, "ResponseMetadata", "HTTPHeaders") or {}
         with despite_failure():
@@ -142,12 +149,8 @@ class Attachment:
         return body
 
     def _note_failure(self, exception: Exception, context: Json, **_: Any) -> None:
-        if call := self._call_in(context):
+        if call := context.get(_CALL):
             self._finish(call, BROKEN, type(exception).__name__)
-
-    def _call_in(self, context: Json) -> BotoCall | None:
-        call: BotoCall | None = context.get(_CALL)
-        return call if call and call.engine is self._engine else None
 
     def _finish(self, call: BotoCall, status: int, error: str | None) -> dict[str, str]:
         """Returns the headers that give the call's outcome."""

@@ -6,6 +6,7 @@ from base64 import b64encode
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import dataclass, field
+from urllib.parse import urlsplit
 
 from msgspec.structs import replace
 
@@ -25,7 +26,6 @@ from cachegate.planning.options import Options
 from cachegate.planning.points import Repair, shown
 from cachegate.usage.record import Record
 
-_TEAM = "plug-in"
 BROKEN, LEFT = 503, 499
 """The statuses that are recorded for a reply that broke off, and for one that the caller stopped reading."""
 
@@ -57,7 +57,7 @@ class BotoCall(Call):
             self.plan_input = None
 
     def _read(self, request: Json) -> None:
-        model, options = self.model, self.options
+        model, options, team = self.model, self.options, memory_scope(request["url"], self.region)
         if hasattr(request["body"], "read") and model.name.startswith("anthropic."):
             request["body"] = request["body"].read()
         raw = request["body"].encode() if isinstance(request["body"], str) else request["body"]
@@ -66,10 +66,10 @@ class BotoCall(Call):
         self.body = bytes(raw)
         if self.operation.startswith("Converse"):
             if ":prompt/" not in model.id:  # A prompt of Bedrock's own forbids the fields that planning would touch.
-                self.plan_input = plan_input_of(_TEAM, model, CONVERSE, loads(self.body), options, self.headers)
+                self.plan_input = plan_input_of(team, model, CONVERSE, loads(self.body), options, self.headers)
         elif body := claude_body(model, self.body):
             self.meter, (body, self.body_repairs) = MessagesMeter(), without_refused(body, model.spec)
-            self.plan_input = plan_input_of(_TEAM, model, MESSAGES, body, options, self.headers)
+            self.plan_input = plan_input_of(team, model, MESSAGES, body, options, self.headers)
 
     def retries_without_points(self, request: Json, status: int, message: str) -> bool:
         if not (self.decision and self.decision.plan.points and rejects_points(status, message)):
@@ -98,7 +98,7 @@ class BotoCall(Call):
 
     def finish(self, status: int, error: str | None) -> Record:
         """Settles the call, and has memory keep what it taught."""
-        record = Record(id=self.id, time=self.time, team=_TEAM, model=self.model.id, workload="none")
+        record = Record(id=self.id, time=self.time, team="plug-in", model=self.model.id, workload="none")
         record = replace(record, status=status, error=error, streamed=self.streams, first_byte_ms=self.first_byte_ms)
         record, settled = records.with_outcome(
             records.with_plan(record, self), self, self.meter, self.region, self.headers
@@ -107,6 +107,11 @@ class BotoCall(Call):
             self.stakes.placed.clear()  # Bedrock began its reply, so it has billed the writes: nothing is given back.
         self.remember(settled, None)
         return record
+
+
+def memory_scope(url: str, region: str) -> str:
+    """Calls learn from each other if their endpoints differ at most by Region."""
+    return urlsplit(url).netloc.replace(region, "")
 
 
 @contextmanager
