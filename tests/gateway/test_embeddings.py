@@ -4,6 +4,7 @@ from operator import mul
 import openai
 import pytest
 
+from cachegate.hosts import LOCAL
 from cachegate.local.emulator import Fault
 from tests.dialects.openai.calls import sdk
 from tests.support.gateway import in_front_of, running
@@ -70,6 +71,12 @@ def test_a_batch_that_fails_is_booked_for_the_parts_that_ran(gateway):
     reply = post(gateway, ["Short"] * 96 + ["x" * 3000], "cohere.embed-english-v3")
     assert reply.status_code == 400
     assert gateway.record(reply)["usage"]["inputTokens"] == gateway.bedrock.billed.plus(before, -1).input > 0
+
+
+def test_a_batch_whose_reply_would_not_fit_in_memory_is_refused():
+    with running(host=LOCAL._replace(memory_mb=8)) as gateway:
+        assert (post(gateway, numbered(96), COHERE).status_code, gateway.bedrock.received) == (503, [])
+        assert post(gateway, "One", COHERE).status_code == 200
 
 
 def test_a_throttled_part_is_tried_again_alone(gateway):

@@ -43,6 +43,8 @@ class EmbeddingRequest:
         texts, step = [fields.input] if isinstance(fields.input, str) else fields.input, _TEXTS_A_REQUEST[self._form]
         self.parts = [texts[start : start + step] for start in range(0, len(texts), step)]
         """The texts of each request to Bedrock."""
+        self.numbers = len(texts) * (fields.dimensions or sizes[0])
+        """How many the reply will have."""
 
     def body(self, part: int) -> bytes:
         if self._form == "titan":

@@ -20,6 +20,8 @@ from cachegate.gateway.readers import UpstreamRequest, bedrock_headers, read_ope
 from cachegate.teams.authenticator import Caller
 
 _TOKENS_HEADER = "x-amzn-bedrock-input-token-count"
+_BYTES_A_NUMBER = 8
+"""A number of the reply takes as much memory as this many bytes of a request."""
 _REQUESTS_AT_ONCE = 8
 _THROTTLE_WAITS = (0.2, 1, 3)
 """The most seconds before each further try. The caller's own retry would pay for the finished parts again."""
@@ -29,14 +31,16 @@ def embeddings(http: HttpRequest, caller: Caller, models: ModelResolver) -> Upst
     given = read_openai(http, caller, models)
     if given.options.prompt:
         raise Invalid("cachegate-prompt: an embedding model takes no stored prompt.")
-    batch = _Batch(EmbeddingRequest(given.body, given.model), given.model.id)
+    request, body = EmbeddingRequest(given.body, given.model), http.decoded_body()
+    http.make_room(len(body) + _BYTES_A_NUMBER * request.numbers)
+    batch = _Batch(request, given.model.id)
     return UpstreamRequest(
         given.model,
         "invoke",
         bedrock_headers(http, given.metadata, caller),
         given.options,
         batch.meter,
-        raw_body=http.decoded_body(),
+        raw_body=body,
         response_format=batch,
         user=given.user,
         send=batch.send,
