@@ -1,10 +1,14 @@
 import base64
 import json
+from functools import partial
 
 import pytest
 
 from cachegate.engine.estimate import cautious_usage
+from cachegate.gateway import flow, readers
 from cachegate.gateway.dry_run import planned_call
+from cachegate.gateway.http import HttpRequest
+from cachegate.gateway.model_call import ModelCall
 from cachegate.teams.authenticator import Caller
 from tests.support.bodies import request, text
 from tests.support.gateway import SONNET, running
@@ -36,6 +40,23 @@ def test_it_covers_a_call_that_writes_its_whole_prompt(gateway, ttl):
 )
 def test_the_limit_on_output_is_found_in_any_format_and_an_image_is_not_taken_for_text(gateway, fields, output):
     call = planned_call(gateway.services, Caller("acme"), SONNET, request(), {})
-    call.decision, call.body = None, json.dumps(fields | {"image": base64.b64encode(bytes(75_000)).decode()}).encode()
+    call.decision = call.plan_input = None
+    call.body = json.dumps(fields | {"image": base64.b64encode(bytes(75_000)).decode()}).encode()
     usage = cautious_usage(call)
     assert (usage.output, round(usage.input, -2)) == (output, 2000)
+
+
+def estimate_usd(gateway, read, body, model=""):
+    services, caller = gateway.services, Caller("acme")
+    http = HttpRequest("id", model, {}, json.dumps(body).encode(), 0, 0)
+    flow.plan(services, call := ModelCall.of(services, http, caller, read(http, caller, services.models)))
+    return call.estimate_usd()
+
+
+def test_a_tools_own_data_is_not_taken_for_the_limit_on_output(gateway):
+    def estimate(name):
+        use = {"role": "assistant", "content": [{"toolUse": {"toolUseId": "1", "name": "ask", "input": {name: 1}}}]}
+        body = {"messages": [*request()["messages"], use]}
+        return estimate_usd(gateway, partial(readers.converse, "converse"), body, SONNET)
+
+    assert estimate("max_tokens") == estimate("min_tokens")
