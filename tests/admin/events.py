@@ -79,7 +79,7 @@ class Api:
         return PLAN
 
     def new_key(self, team, *scopes):
-        if team not in directory.team_names(self.tables.registry):
+        if team not in directory.team_items(self.tables.registry):
             directory.create_team(self.tables.registry, directory.Team(team))
         return keys.create_key(self.tables.registry, team, self.clock(), scopes=scopes)[1]
 
