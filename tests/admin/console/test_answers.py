@@ -6,7 +6,9 @@ import pytest
 
 from cachegate.planning.prices import Usage
 from cachegate.teams import directory, keys
+from cachegate.usage import items
 from tests.admin.console.browser import Shown
+from tests.admin.events import record
 from tests.support.bodies import POINT, request, text, user
 from tests.support.gateway import SONNET, Client
 
@@ -84,6 +86,25 @@ def test_a_difference_marks_the_change_itself(tab, stage):
         assert len(tab.texts(".diff > *")) < 16
 
 
+def test_a_difference_that_takes_too_long_is_given_up(tab, stage):
+    stage.publish("One\nTwo")
+    stage.publish("Two\nOne")
+    tab.sign_in(stage.url, stage.key, "#/prompts")
+    tab.page.evaluate("() => { let now = Date.now(); Date.now = () => (now += 4000); }")
+    tab.page.evaluate("location.hash = '#/prompt?name=support'")
+    tab.page.get_by_text("Too different to line up").wait_for()
+    assert tab.texts(".diff") == []
+
+
+def test_of_a_very_long_conversation_only_the_newest_turns_are_looked_at(tab, stage):
+    turns = [record(str(turn), stage.clock() - turn, conversation="long") for turn in range(5001)]
+    stage.tables.activity.write([write for turn in turns for write in items.writes(turn)])
+    tab.sign_in(stage.url, stage.key, "#/conversation?id=long")
+    assert "With over 5,000 turns, only the newest 200 are looked at" in tab.text()
+    assert "0 of 200 turns missed" in tab.text()
+    assert sum("/v1/requests?" in request.url for request in tab.requests) == 1
+
+
 @pytest.mark.parametrize("before_the_point", [50, 1500])
 def test_a_point_ahead_of_static_text_is_something_to_fix(tab, site, before_the_point):
     shop, system = Client(site.url, site.new_key("shop", "invoke", "read")), [text(before_the_point), POINT, text(2600)]
@@ -101,7 +122,7 @@ def test_only_misses_that_a_fix_would_save_are_ranked(tab, stage):
         stage.record(cause, outcome="miss", cause=cause, lost_tokens=1000, lost_usd=lost)
     tab.sign_in(stage.url, stage.key, "#/fixes")
     assert (tab.texts(".fixes .badge"), tab.texts(".loss b")) == (["tools-changed", "expired"], ["$2.00", "$1.00"])
-    assert "would have saved $3.00" in tab.text()
+    assert "would have saved at most $3.00" in tab.text()
     assert [row["Lost"] for row in tab.rows("Other misses")] == ["$9.00", "$8.00", "$7.00"]
 
 

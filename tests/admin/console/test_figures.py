@@ -122,7 +122,7 @@ def test_misses_are_ranked_by_dollars_and_a_holdout_is_nothing_to_fix(tab, week)
     tab.sign_in(week.url, week.key, "#/fixes")
     rows = [row for row in week.get("/v1/usage", by="workload,cause")["items"] if row["cause"]]
     losses = sorted((row["fixableUsd"] for row in rows if row["fixableUsd"]), reverse=True)
-    assert f"would have saved ${sum(losses):.2f}" in tab.text()
+    assert f"would have saved at most ${sum(losses):.2f}" in tab.text()
     assert tab.page.locator(".loss b").all_inner_texts() == [Shown(amount) for amount in losses[:10]]
     assert "holdout" in {row["Cause"] for row in tab.rows("Other misses")}
 

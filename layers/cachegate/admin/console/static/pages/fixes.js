@@ -63,11 +63,14 @@ const needsFix = (row) => row.lostTokens > 0 && row.fixableUsd !== 0;
 async function ranking(rows, period) {
   if (rows.length === 0) return empty("Nothing to fix", `No miss ${inWords(period)} is known to need a change.`);
   const total = rows.reduce((sum, row) => sum + row.fixableUsd, 0);
+  const hasExpired = rows.some((row) => row.cause === "expired");
+  const amount = total > 0 ? `${hasExpired ? "at most " : ""}${dollars(total)}` : "an unknown amount";
   return [
     h(
       "p",
-      h("b", `These fixes would have saved ${total > 0 ? dollars(total) : "an unknown amount"} ${inWords(period)}.`),
+      h("b", `These fixes would have saved ${amount} ${inWords(period)}.`),
       " That is an estimate of the extra paid for tokens that could have been read from the cache.",
+      hasExpired && " Where entries expired, a fix saves less than is shown: an entry for an hour costs more to write.",
     ),
     await inParts(rows, ROWS, (shown) =>
       h(
