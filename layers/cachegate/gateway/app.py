@@ -8,6 +8,7 @@ import asyncio
 import gc
 import json
 import re
+import sys
 import time
 import uuid
 from collections.abc import Awaitable, Callable, Generator, Iterator
@@ -256,6 +257,8 @@ def _not_found(method: str, path: str, headers: dict[str, str]) -> HttpResponse:
 
 def tune_heap() -> None:
     """For a process that only serves, once it has started."""
+    # Each thread that waits for the interpreter wakes this often. At the default 5 ms, hundreds use a core to do so.
+    sys.setswitchinterval(0.05)
     gc.freeze()  # Otherwise a call now and then waits while the collector walks every module.
     gc.set_threshold(10_000)  # A long request is thousands of objects, and none of them is in a cycle.
     # glibc gives memory back to the system after each long request, and faults it in again for the next, until it has
