@@ -9,7 +9,7 @@ if TYPE_CHECKING:
     from cachegate.plugin import Attachment
 
 
-def attach(client: "BaseClient | Session", **options: str | int) -> "Attachment":
+def attach(client: "BaseClient | Session", **options: str | int | None) -> "Attachment":
     """Places cache points in the calls of a `bedrock-runtime` client, or of every client that a session makes later.
 
     The options are the gateway's, without their prefix: `cache`, `ttl`, `split`, `hold`, `normalize` and `workload`.

@@ -11,6 +11,7 @@ from benchmarks.placement import misleading, traffic
 from cachegate.advice.logs import Logged
 from cachegate.advice.replay import AS_SENT, CACHEGATE, Replay
 from cachegate.local import sqlite
+from cachegate.local.emulator import Fault
 from cachegate.planning.catalogue import Catalogue
 from cachegate.storage.table import Add, Tables
 from tests.support.bodies import POINT, assistant, chat, request, text, user
@@ -137,6 +138,14 @@ def test_a_write_is_no_waste_once_it_is_read_by_however_many(team):
     team.at_once([request(user(read, f"Item {number}?"), system=()) for number in range(10)])
     assert team.totals()["wastedUsd"] == pytest.approx(team.unread_premium(), rel=0.02)
     assert team.unread_premium() == pytest.approx(2000 * 0.75 / 1e6, rel=0.1)
+
+
+@pytest.mark.parametrize(("fault", "is_billed"), [(Fault("cut"), True), (Fault("throttle"), False)])
+def test_failed_calls_use_the_allowance_only_if_they_may_have_been_billed(team, fault, is_billed):
+    for _ in range(15):
+        team.bedrock.inject(fault)
+        assert team.converse(request(user(document()), system=())).is_error
+    assert writes([team.converse(request(user(document()), system=()))]) == (not is_billed)
 
 
 def test_while_the_table_is_down_each_instance_keeps_to_the_allowance_by_itself(team):

@@ -15,6 +15,7 @@ from cachegate.dialects.request import without
 from cachegate.gateway.dry_run import planned_call
 from cachegate.local.emulator import Emulator, Fault
 from cachegate.local.server import loopback_bedrock
+from cachegate.plugin import process_engine
 from cachegate.teams import directory, keys
 from tests.support.bodies import filler
 from tests.support.direct import client_of
@@ -117,6 +118,7 @@ def dry_then_live(gateway, team, body, dialect, options, model=SONNET):
 @given(steps=STEPS, options=OPTIONS, dialect=st.sampled_from(["converse", "invoke"]))
 def test_all_three_send_the_same_body(hosts, steps, options, dialect):
     gateway, direct, client = hosts
+    process_engine.cache_clear()
     team, cache = new_team(gateway), cachegate.attach(client)
     try:
         for pause, body in bodies(team.name, steps, dialect):

@@ -87,6 +87,9 @@ class Call:
     """What the call's read returned, or None before it."""
     degraded: bool = False
     """It was planned without memory, or not at all, because something of ours failed."""
+    was_answered: bool = False
+    lost_attempts: int = 0
+    """How many times it was sent, and may have been billed, without a reply's beginning."""
 
     def __post_init__(self) -> None:
         self.table, self.time = TimeBudget(self.engine.activity), self.engine.clock()
@@ -193,7 +196,8 @@ class Call:
         """
         puts: list[Put] = []
         with self._despite_failure("A call could not be remembered"):
-            if self.decision:
+            # A call that may have been billed, and gave no counts, is taken to have cost what was expected.
+            if self.decision and (settled or not (self.was_answered or self.lost_attempts)):
                 self.stakes.place(corrections(self.decision, settled, self.stakes.placed), wait=False)
             puts = self._to_remember(settled, reply, self.engine.clock())
         written = self.table.write([*also_write, *puts])

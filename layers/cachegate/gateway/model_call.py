@@ -34,9 +34,6 @@ class ModelCall(Call):
     failovers: tuple[str, ...] = ()
     """Each upstream that it has moved from, with its error."""
     was_sent: bool = False
-    was_answered: bool = False
-    lost_attempts: int = 0
-    """How many times it was sent, and may have been billed, without a reply's beginning."""
     tracks_reasoning: bool = False
     """Its team has upstreams that cannot read each other's reasoning on this model."""
     reasoning_key: Key | None = None

@@ -103,8 +103,7 @@ class BotoCall(Call):
         record, settled = records.with_outcome(
             records.with_plan(record, self), self, self.meter, self.region, self.headers
         )
-        if settled is None and (status == LEFT or self.first_byte_ms is not None):
-            self.stakes.placed.clear()  # Bedrock began its reply, so it has billed the writes: nothing is given back.
+        self.was_answered = status == LEFT or self.first_byte_ms is not None
         self.remember(settled, None)
         return record
 
