@@ -196,7 +196,7 @@ def test_the_switch_works_for_one_team_or_for_all(auth, secret, table, clock):
 def test_a_fixed_key_enters_its_team_and_keeps_to_its_limits(auth, table, clock, settle):
     assert call(auth, "local-secret", "manage") == Caller("local", "fixed")
     settle()
-    assert directory.team_names(table) == ["local"]
+    assert list(directory.team_items(table)) == ["local"]
     with pytest.raises(Forbidden):
         call(auth, "local-secret", "observe")
     directory.update_team(table, "local", requests_per_minute=5)

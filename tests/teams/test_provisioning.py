@@ -156,7 +156,7 @@ def test_two_operators_cannot_give_one_subject_to_two_teams(tables, apply):
     apply(tables.registry, IDENTITY)
     with pytest.raises(Conflict):
         provisioning.carry_out(tables.registry, overtaken, "a test")
-    assert directory.team_names(tables.registry) == [change.team for change in history.changes(tables.registry)]
+    assert list(directory.team_items(tables.registry)) == [change.team for change in history.changes(tables.registry)]
 
 
 def test_more_teams_than_one_transaction_holds(table, apply, monkeypatch):

@@ -111,11 +111,6 @@ def list_teams(registry: Table) -> list[Team]:
     return [read_team(name, item) for name, item in team_items(registry).items() if not is_free(item)]
 
 
-def team_names(registry: Table) -> list[str]:
-    """Every team that may have usage: a deleted one too, and one that only `serve --key` names, once it has called."""
-    return list(team_items(registry))
-
-
 def update_team(registry: Table, name: str, *, by: str = UNKNOWN_AUTHOR, **changes: Any) -> Team:
     """Change what is named and keep the rest, even if another operator is changing that."""
     while True:  # It repeats only when another operator's change has landed first.
