@@ -1,7 +1,9 @@
 """What Bedrock billed a call for: its counts and its tier, from the reply and, where that is silent, the request."""
 
+import math
 import re
 from collections.abc import Mapping
+from contextlib import suppress
 from dataclasses import replace
 from typing import Any, NamedTuple
 
@@ -9,6 +11,8 @@ from cachegate.dialects.replies import LATENCY_HEADER, TIER_HEADER, Meter
 from cachegate.dialects.request import dig
 from cachegate.engine.call import Call
 from cachegate.engine.estimate import cautious_usage
+from cachegate.errors import Invalid
+from cachegate.jsontext import loads
 from cachegate.planning.model import STANDARD_TIER, Model
 from cachegate.planning.prices import Usage
 from cachegate.planning.pricing import CallPrice, price_call
@@ -18,6 +22,7 @@ _STANDARD = (None, STANDARD_TIER, "standard")
 _TIERS = ("priority", "flex", "reserved", "ultrafast", "optimized", "fast")
 _GUARDRAIL_HEADER = "x-amzn-bedrock-guardrailidentifier"
 _MEDIA_FIELD = re.compile(rb'"(inputImage|image|video|audio)"\s*:')
+_DOCUMENTS_A_QUERY, _MOST_IMAGES = 100, 5
 _BILLED_TOOLS = ("web_search", "code_execution", "code_interpreter", "image_generation", "file_search")
 # A prompt that is reported as this many times its estimated size has probably been counted twice.
 _COUNTED_TWICE_RATIO = 1.5
@@ -31,12 +36,16 @@ class Bill(NamedTuple):
     iterations: list[Usage]
     total: Usage
     fees_left_out: tuple[str, ...]
+    units: int
+    """How many images or queries the request asks for, or else 1."""
 
     def price(self, lost_tokens: int = 0) -> CallPrice:
-        """A budget is also charged for one unit of each of the model's other fees."""
+        """A budget is also charged the model's other fees, and for no tokens if those fees are all that it bills."""
         price = price_call(self.model, self.iterations, region=self.region, tier=self.tier, lost_tokens=lost_tokens)
-        fees = [self.model.spec.other_fees.get(name, 0) for name in self.fees_left_out if self.model]
-        return replace(price, charged_usd=price.charged_usd + sum(fees)) if fees else price
+        if not (self.model and self.model.spec.other_fees):
+            return price
+        fees = self.units * sum(self.model.spec.other_fees.get(name, 0) for name in self.fees_left_out)
+        return replace(price, charged_usd=fees + (0 if _is_billed_by_unit(self.model) else price.charged_usd))
 
     def premium(self, writes: Usage) -> float | None:
         """What these writes cost beyond the input rate. Where they cost less, as on Nova, nothing can be wasted."""
@@ -56,13 +65,30 @@ def bill_of(call: Call, meter: Meter, region: str, headers: Mapping[str, str]) -
     if tier_assumed or call.model.lacks_price_in(region) or _looks_counted_twice(total, call):
         total = replace(total, uncertain=True)
     model = None if meter.other_models else call.model
-    return Bill(model, region, tier, iterations, total, _fees(call, meter, headers))
+    return Bill(model, region, tier, iterations, total, _fees(call, meter, headers), _units(call))
 
 
 def estimate_usd(call: Call, meter: Meter, region: str, headers: Mapping[str, str]) -> float:
     """The most that one attempt is likely to cost."""
-    tier, _ = _tier(call, meter, headers)
-    return price_call(call.model, [cautious_usage(call)], region=region, tier=tier).charged_usd
+    usage, (tier, _) = cautious_usage(call), _tier(call, meter, headers)
+    return Bill(call.model, region, tier, [usage], usage, _fees(call, meter, headers), _units(call)).price().charged_usd
+
+
+def _is_billed_by_unit(model: Model) -> bool:
+    """By units that a request shows. It does not show how long its media is, so there cautious token rates stand in."""
+    return model.spec.price is None and not model.spec.other_fees.keys().isdisjoint({"image", "query"})
+
+
+def _units(call: Call) -> int:
+    if not _is_billed_by_unit(call.model):
+        return 1
+    body = None
+    with suppress(Invalid):
+        body = loads(call.body)
+    if isinstance(documents := dig(body, "documents"), list):
+        return max(math.ceil(len(documents) / _DOCUMENTS_A_QUERY), 1)
+    images = dig(body, "imageGenerationConfig", "numberOfImages")
+    return min(max(images, 1), _MOST_IMAGES) if isinstance(images, int) else 1
 
 
 def _fees(call: Call, meter: Meter, headers: Mapping[str, str]) -> tuple[str, ...]:
@@ -97,8 +123,9 @@ def _with_ttls(usage: Usage, call: Call) -> Usage:
 def _tier(call: Call, meter: Meter, headers: Mapping[str, str]) -> tuple[str, bool]:
     """The tier that served the call, with its latency mode, and whether it was assumed from the request."""
     body = call.plan_input and call.plan_input.body
+    openais = dig(body, "service_tier") if dig(body, "service_tier") in _TIERS else None  # `auto` asks for none.
     served_and_requested: list[tuple[Any, Any]] = [
-        (meter.tier, dig(body, "serviceTier", "type") or headers.get(TIER_HEADER)),
+        (meter.tier, dig(body, "serviceTier", "type") or openais or headers.get(TIER_HEADER)),
         (meter.latency, dig(body, "performanceConfig", "latency") or headers.get(LATENCY_HEADER)),
     ]
     names = [served or requested for served, requested in served_and_requested]

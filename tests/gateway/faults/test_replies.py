@@ -266,3 +266,18 @@ def test_a_guardrail_in_a_header_is_a_fee_left_out_too(team):
 def test_a_delta_that_ends_in_half_a_surrogate_pair_is_relayed_and_the_call_is_counted(team, answer):
     result = answer("converse-stream", streamed(delta("\ud83d"), STOP, event("metadata", {"usage": USAGE})))
     assert (result.text, result.error, team.totals()["inputTokens"]) == ("\ud83d", None, 7)
+
+
+@pytest.mark.parametrize("headers", [{}, {"x-amzn-bedrock-input-token-count": 5000}], ids=["no counts", "counts"])
+@pytest.mark.parametrize(
+    ("model", "body", "usd"),
+    [
+        ("cohere.rerank-v3-5:0", {"query": "A gull", "documents": ["A tern"] * 20}, 0.002),
+        ("cohere.rerank-v3-5:0", {"query": "A gull", "documents": ["A tern"] * 250}, 0.006),
+        ("amazon.titan-image-generator-v2:0", {"imageGenerationConfig": {"numberOfImages": 3}}, 0.024),
+    ],
+)
+def test_a_model_that_bills_by_the_unit_is_charged_its_units_and_no_tokens(team, model, body, usd, headers):
+    team.bedrock.replies[:] = [buffered({}, **headers)]
+    record = team.record(team.converse(body, model, "invoke"))
+    assert (record["costUsd"], record["chargedUsd"]) == (None, pytest.approx(usd))
