@@ -5,7 +5,7 @@ from functools import partial
 import pytest
 
 from cachegate.engine.estimate import cautious_usage
-from cachegate.gateway import flow, readers
+from cachegate.gateway import flow, gpt, readers
 from cachegate.gateway.dry_run import planned_call
 from cachegate.gateway.http import HttpRequest
 from cachegate.gateway.model_call import ModelCall
@@ -60,3 +60,15 @@ def test_a_tools_own_data_is_not_taken_for_the_limit_on_output(gateway):
         return estimate_usd(gateway, partial(readers.converse, "converse"), body, SONNET)
 
     assert estimate("max_tokens") == estimate("min_tokens")
+
+
+def test_it_covers_the_tier_that_gpts_own_route_is_asked_for(gateway):
+    body = {"model": "global.openai.gpt-5.6-sol", "input": "Hello"}
+    auto, priority = (estimate_usd(gateway, gpt.responses, body | {"service_tier": t}) for t in ("auto", "priority"))
+    assert priority / auto >= 1.74
+
+
+def test_it_covers_a_fee_that_is_not_for_tokens(gateway):
+    model, body = "cohere.rerank-v3-5:0", {"query": "Tide?", "documents": ["Noon."], "api_version": 2}
+    charged = gateway.record(gateway.http.post(f"/model/{model}/invoke", json=body))["chargedUsd"]
+    assert estimate_usd(gateway, partial(readers.invoke, "invoke"), body, model) >= charged > 0
