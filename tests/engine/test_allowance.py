@@ -81,6 +81,14 @@ def test_a_batch_does_not_keep_later_chats_from_being_cached():
     assert last_phase(backfill(200), chats(20, 30, 5)) <= 0.65
 
 
+@pytest.mark.parametrize("tokens", [20_000, 60_000, 100_000, 150_000])
+@pytest.mark.parametrize("tiny_calls", [0, 50])
+def test_a_large_write_that_is_never_read_does_not_keep_smaller_chats_from_being_cached(tokens, tiny_calls):
+    first = [request(user(document(tokens)), system=()), *[request(user("Hello."), system=())] * tiny_calls]
+    log = [Logged(number, "team", traffic.MODEL, body, 0) for number, body in enumerate(first)]
+    assert last_phase(log, chats(20, 60, 5)) <= 0.7
+
+
 def test_the_callers_writes_are_left_out_only_as_far_as_savings_cover_their_return():
     quiet = [replace(call, time=call.time * 300) for call in backfill(30, 0, POINT)]
     assert last_phase(quiet) < 1

@@ -123,9 +123,8 @@ def _within_allowance(proposed: Decision, propose: partial[CachePlan], race: Rac
 
     # A conversation's next turn has come back. So has a fan-out's prefix, by the word of a caller who will wait for it.
     returned_end = len(sizes) if recall.shape.turn in ("reply", "tool") or options.hold else recall.shape.seen_end
-    choices = [(None, allowed.new), (returned_end, allowed.returned), (0, allowed.returned)]
     refused = 0
-    for write_end, limit in choices if race.writing_to is None else [(race.answered_to, allowed.returned)]:
+    for write_end in (None, returned_end, 0) if race.writing_to is None else (race.answered_to,):
         planned = proposed.plan if write_end is None else propose(write_end=write_end)
         ours = _expected(proposed, planned, race)
         if allowed.is_outsized(ours, ratios) and not (options.ttl or hour_end_of(proposed.own_points)):
@@ -140,7 +139,9 @@ def _within_allowance(proposed: Decision, propose: partial[CachePlan], race: Rac
             ours = _expected(proposed, planned, race)
         missed = recall.estimates.missed_share * max(ours.read - own.read, 0) * (ratios.write_5m - ratios.read)
         extra = round(cost(ours, ratios) + missed - cost(own, ratios))
-        stakes += [Stake(counter, extra, limit) for counter in snapshot.debts if extra > 0]
+        for counter in snapshot.debts if extra > 0 else ():
+            limit = allowed.new if write_end is None else allowed.for_returned(snapshot.counts[counter], extra)
+            stakes.append(Stake(counter, extra, limit))
         if snapshot.allows(stakes):
             refused *= planned.points != proposed.plan.points
             stakes += snapshot.repayments(max(-extra, 0) + refused * FORGIVEN_SHARE)

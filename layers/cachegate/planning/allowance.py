@@ -10,6 +10,7 @@ comes back. That risk is taken only out of what the workload has already saved.
 Amounts are in tokens at the model's input rate.
 """
 
+import math
 from collections.abc import Sequence
 from typing import NamedTuple, Self
 
@@ -22,7 +23,7 @@ from cachegate.planning.reuse_stats import SOON, ReuseEstimates
 _FEWEST_CALLS, _MOST_CALLS, _TOKENS = 8, 17, 40_000
 """A new workload is allowed the premium on so many tokens, but on no fewer and no more of its average calls. What it
 saves raises that to the most, and to twice the most for content that has come back."""
-_NEW_CONTENT_SHARE = 0.8
+_NEW_CONTENT_SHARE, _DEBT_STEP = 0.8, 1.2
 FORGIVEN_SHARE = 1 / 64
 """Of a refused write's premium, so that one in so many is tried again, in case the traffic has changed."""
 
@@ -42,9 +43,21 @@ class Allowance(NamedTuple):
         mean = estimates.mean_cost or min(own_cost, _TOKENS / _FEWEST_CALLS)
         premium = (USUAL_RATIOS.write_1h if ttl == "1h" else USUAL_RATIOS.write_5m) - 1
         most, saved = premium * _MOST_CALLS * mean, max(estimates.saved, 0)
-        first = min(premium * max(_TOKENS, _FEWEST_CALLS * mean), most)
+        unearned = premium * max(_TOKENS, _FEWEST_CALLS * mean)
+        first = min(unearned, most)
         new, returned = min(first + saved, most) * _NEW_CONTENT_SHARE, min(first + saved, 2 * most)
+        returned = max(returned, min(unearned, premium * _MOST_CALLS * own_cost))  # Tiny calls pull the mean down.
         return cls(round(new), round(returned), round((estimates.saved + first / 2) / (1 + life / SOON)))
+
+    def for_returned(self, debt: int, stake: int) -> int:
+        """The debt under which content that has come back may add this stake.
+
+        A debt far past the allowance was run up by larger calls, and smaller ones that never wrote could never pay it
+        off. So they may raise it to the next of some fixed steps.
+        """
+        if debt <= self.returned + 2 * stake:
+            return self.returned
+        return int(_DEBT_STEP ** (math.floor(math.log(debt, _DEBT_STEP)) + 1)) - stake
 
     def is_outsized(self, usage: Usage, ratios: Rates) -> bool:
         """Whether one 1h write would by itself risk twice the allowance. At 5m it risks a quarter as much."""
