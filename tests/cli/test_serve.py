@@ -16,9 +16,10 @@ from tests.support.gateway import SONNET, serving
 from tests.support.issuer import issuing
 
 PROGRAM = f"""
-import boto3, httpx, json, os, sys, urllib3
+import boto3, httpx, json, os, requests, sys, urllib3
 for url in sys.argv[1:]:
     httpx.get(url)
+    requests.get(url)
     urllib3.PoolManager(ca_certs=os.environ["AWS_CA_BUNDLE"]).request("GET", url)
 client, body = boto3.client("bedrock-runtime"), json.load(sys.stdin)
 client.converse(modelId="{SONNET}", **body)

@@ -8,8 +8,8 @@ from contextlib import suppress
 from pathlib import Path
 from typing import NamedTuple
 
-TRUST_VARIABLES = ("AWS_CA_BUNDLE", "SSL_CERT_FILE", "NODE_EXTRA_CA_CERTS")
-"""Each names a file of authorities. The first two replace all that a client would otherwise trust."""
+TRUST_VARIABLES = ("AWS_CA_BUNDLE", "SSL_CERT_FILE", "REQUESTS_CA_BUNDLE", "CURL_CA_BUNDLE", "NODE_EXTRA_CA_CERTS")
+"""Each names a file of authorities. All but the last replace all that a client would otherwise trust."""
 
 _RENEW_SECONDS = 300 * 86400
 _CERTIFICATE = re.compile(rb"-----BEGIN (?:TRUSTED )?CERTIFICATE-----.+?CERTIFICATE-----", re.DOTALL)
@@ -49,7 +49,7 @@ def bundle_with(authority: Path) -> Path:
 
     bundle = authority.with_name("trusted.pem")
     sources = [authority, bundle, ssl.get_default_verify_paths().openssl_cafile, get_cert_path(True)]
-    sources += [os.environ.get(name) for name in (*TRUST_VARIABLES, "REQUESTS_CA_BUNDLE")]
+    sources += [os.environ.get(name) for name in TRUST_VARIABLES]
     sources += Path(folder).glob("*.0") if (folder := os.environ.get("SSL_CERT_DIR")) else []
     with suppress(BotoCoreError):
         sources.append(botocore.session.get_session().get_config_variable("ca_bundle"))
