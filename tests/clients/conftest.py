@@ -1,4 +1,4 @@
-"""Every client here talks to one `cachegate serve` process, over TLS, with the settings that it prints."""
+"""Every client here talks to a `cachegate serve` process, over TLS, with the settings that it prints."""
 
 import os
 import shlex
@@ -27,8 +27,9 @@ daemon_updates = false
 """
 
 
-@pytest.fixture(scope="session")
+@pytest.fixture(scope="module")
 def server(tmp_path_factory):
+    """One for each module: a team whose one-off calls left writes unread stops writing first turns for a while."""
     with serving(tmp_path_factory.mktemp("server"), tls=True) as server:
         yield server
 
