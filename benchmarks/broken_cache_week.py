@@ -27,7 +27,7 @@ RECORDS_A_STEP = 12
 
 
 @dataclass
-class Workload:
+class SimulatedWorkload:
     name: str
     calls_a_minute: float
     tokens: int
@@ -82,7 +82,9 @@ def week(seed: int) -> str:
     rng, now, reports = random.Random(seed), float(START), list[tuple[float, broken_caches.BrokenCache]]()
     table = sqlite.open_tables(None, lambda: now).activity
     workloads = [
-        Workload(f"w{n}", 0.1 * 200 ** (n / 49), rng.randint(2000, 20_000), rng.random() * 0.2, n % 5 == 0, n % 7 == 0)
+        SimulatedWorkload(
+            f"w{n}", 0.1 * 200 ** (n / 49), rng.randint(2000, 20_000), rng.random() * 0.2, n % 5 == 0, n % 7 == 0
+        )
         for n in range(50)
     ]
     broken = workloads[rng.randrange(32, 50)]

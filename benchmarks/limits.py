@@ -41,7 +41,7 @@ _http = httpx.Client(timeout=120, limits=httpx.Limits(max_connections=None))
 
 
 @dataclass
-class Instance:
+class ServerProcess:
     process: subprocess.Popen[bytes]
     url: str
 
@@ -50,7 +50,7 @@ class Instance:
 class Fleet:
     tables: Tables
     bedrock: Emulator
-    instances: list[Instance]
+    instances: list[ServerProcess]
 
     def new_key(self, key_budget: float | None = None, **limits: Any) -> tuple[str, str]:
         """A new team's name, and its secret."""
@@ -84,7 +84,7 @@ def fleet(store: str, size: int) -> Iterator[Fleet]:
 
 
 @contextmanager
-def _running(folder: Path, *module: str) -> Iterator[Instance]:
+def _running(folder: Path, *module: str) -> Iterator[ServerProcess]:
     """A server that prints its port, alone or in its address."""
     output, command = folder / uuid.uuid4().hex, [sys.executable, "-m", *module]
     with (
@@ -95,7 +95,7 @@ def _running(folder: Path, *module: str) -> Iterator[Instance]:
             while not (port := re.search(r"(?:^|listening on \S+:)(\d+)[,\n]", output.read_text())):
                 assert process.poll() is None, output.read_text()
                 time.sleep(0.05)
-            yield Instance(process, f"http://127.0.0.1:{port[1]}")
+            yield ServerProcess(process, f"http://127.0.0.1:{port[1]}")
         finally:
             process.kill()
 

@@ -51,7 +51,7 @@ class UsageReport(TypedDict):
     next: Next
 
 
-class KeyBudget(TypedDict):
+class KeySpending(TypedDict):
     keyId: str
     keyNote: str | None
     budgetUsd: float
@@ -65,7 +65,7 @@ class Budget(TypedDict):
     spentUsd: float
     requestsPerMinute: int | None
     concurrency: int | None
-    keys: Annotated[list[KeyBudget], Field(description="The team's active keys that have a budget of their own.")]
+    keys: Annotated[list[KeySpending], Field(description="The team's active keys that have a budget of their own.")]
 
 
 class BudgetList(TypedDict):

@@ -16,7 +16,15 @@ from cachegate.cli.client import Client, CommandError
 from cachegate.cli.doctor_client import LONG_REPLY_TOKENS, SHORT_REPLY_TOKENS, DoctorClient
 from cachegate.cli.doctor_container import check_container
 from cachegate.cli.doctor_reasoning import bound_reasoning
-from cachegate.cli.doctor_results import GATEWAY_LOG, CheckResult, Failed, Skipped, Warned, code_and_message, run_check
+from cachegate.cli.doctor_results import (
+    GATEWAY_LOG,
+    CheckResult,
+    CheckSkipped,
+    Failed,
+    Warned,
+    code_and_message,
+    run_check,
+)
 from cachegate.dialects.openai.chat_request import ChatRequest
 from cachegate.planning.model import Model
 from cachegate.planning.prices import Usage
@@ -214,7 +222,7 @@ class DeploymentChecks:
         whole = count(text, text)
         cut = {"system": count(_SPLIT_BLOCKS, text), "user": count(text, _SPLIT_BLOCKS)}
         if not all((whole, *cut.values())):
-            raise Skipped("A reply had no token count, so nothing is known about cachegate-split. Try again.")
+            raise CheckSkipped("A reply had no token count, so nothing is known about cachegate-split. Try again.")
         seen = f"{whole} tokens whole, {cut['system']} cut into system blocks, {cut['user']} cut into user blocks."
         if changed := [place for place, tokens in cut.items() if tokens != whole]:
             raise Warned(
@@ -242,7 +250,7 @@ class DeploymentChecks:
 
     def _metrics(self) -> str:
         if not self._environment:
-            raise Skipped("Give --env NAME, with AWS credentials, to look in CloudWatch.")
+            raise CheckSkipped("Give --env NAME, with AWS credentials, to look in CloudWatch.")
         named = re.search(r"\.execute-api\.([a-z0-9-]+)\.", self._url)
         # Only the container sends this one, so Lambda's metrics cannot stand in for its.
         metric = "CapacityUsedPercent" if self._is_container else "CacheWriteTokens"

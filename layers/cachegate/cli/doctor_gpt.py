@@ -4,7 +4,7 @@ import uuid
 from collections.abc import Iterator
 
 from cachegate.cli.client import Client, CommandError
-from cachegate.cli.doctor_results import CheckResult, Failed, Skipped, Warned, run_check
+from cachegate.cli.doctor_results import CheckResult, CheckSkipped, Failed, Warned, run_check
 from cachegate.jsontext import Json
 from cachegate.planning.model import Model
 from cachegate.planning.prices import Usage
@@ -40,7 +40,7 @@ class GptChecks:
 
     def _breakpoints(self) -> str:
         if self._model.spec.own_responses != "points":
-            raise Skipped("This model takes none.")
+            raise CheckSkipped("This model takes none.")
         marked = {"type": "input_text", "text": _new_text(), "prompt_cache_breakpoint": {"mode": "explicit"}}
         for _ in range(1 + _READ_TRIES):
             items = [_message("developer", [marked]), _message("user", _new_text())]

@@ -3,7 +3,7 @@
 from botocore.exceptions import ClientError
 
 from cachegate.cli.doctor_client import SHORT_REPLY_TOKENS, DoctorClient
-from cachegate.cli.doctor_results import Skipped, Warned, code_and_message
+from cachegate.cli.doctor_results import CheckSkipped, Warned, code_and_message
 from cachegate.dialects.openai.settings import BINDING_FIELDS, with_binding
 from cachegate.planning.model import Model
 
@@ -16,7 +16,7 @@ _GREETING = {
 def bound_reasoning(runtime: DoctorClient, model: Model) -> str:
     """At most one call is billed: a refused one is free."""
     if not model.spec.binds_reasoning:
-        raise Skipped("This model does not bind its reasoning to the text before it.")
+        raise CheckSkipped("This model does not bind its reasoning to the text before it.")
     for spelling in BINDING_FIELDS:
         try:
             runtime.send(with_binding(_GREETING, spelling))

@@ -40,14 +40,14 @@ class Warned(Failed):
     """The deployment works, but a feature should not be used with this model."""
 
 
-class Skipped(Exception):
+class CheckSkipped(Exception):
     pass
 
 
 def run_check(name: str, check: Callable[[], str]) -> CheckResult:
     try:
         return CheckResult(name, "ok", check())
-    except Skipped as reason:
+    except CheckSkipped as reason:
         return CheckResult(name, "skipped", str(reason))
     except Warned as warning:
         return CheckResult(name, "warning", warning.detail, warning.fix)

@@ -28,7 +28,7 @@ _BILLED_TOOLS = ("web_search", "code_execution", "code_interpreter", "image_gene
 _COUNTED_TWICE_RATIO = 1.5
 
 
-class Bill(NamedTuple):
+class Billable(NamedTuple):
     model: Model | None
     """None if a model other than the one that was called did some of the work."""
     region: str
@@ -52,11 +52,11 @@ class Bill(NamedTuple):
         rates = self.model and self.model.rates(writes.prompt, self.region, self.tier)
         return -rates.for_planning().saving(writes) if rates else None
 
-    def with_first(self, usage: Usage) -> "Bill":
+    def with_first(self, usage: Usage) -> "Billable":
         return self._replace(iterations=[usage, *self.iterations[1:]])
 
 
-def bill_of(call: Call, meter: Meter, region: str, headers: Mapping[str, str]) -> Bill | None:
+def bill_of(call: Call, meter: Meter, region: str, headers: Mapping[str, str]) -> Billable | None:
     """None if Bedrock reported no counts. Where the rate rests on an assumption, the total is marked uncertain."""
     if not meter.iterations:
         return None
@@ -65,13 +65,17 @@ def bill_of(call: Call, meter: Meter, region: str, headers: Mapping[str, str]) -
     if tier_assumed or call.model.lacks_price_in(region) or _looks_counted_twice(total, call):
         total = replace(total, uncertain=True)
     model = None if meter.other_models else call.model
-    return Bill(model, region, tier, iterations, total, _fees(call, meter, headers), _units(call))
+    return Billable(model, region, tier, iterations, total, _fees(call, meter, headers), _units(call))
 
 
 def estimate_usd(call: Call, meter: Meter, region: str, headers: Mapping[str, str]) -> float:
     """The most that one attempt is likely to cost."""
     usage, (tier, _) = cautious_usage(call), _tier(call, meter, headers)
-    return Bill(call.model, region, tier, [usage], usage, _fees(call, meter, headers), _units(call)).price().charged_usd
+    return (
+        Billable(call.model, region, tier, [usage], usage, _fees(call, meter, headers), _units(call))
+        .price()
+        .charged_usd
+    )
 
 
 def _is_billed_by_unit(model: Model) -> bool:

@@ -6,7 +6,7 @@ from cachegate.dialects.openai import reasoning
 from cachegate.dialects.openai.content import cache_points
 from cachegate.dialects.openai.request import REMOVED_FIELDS, SHARED_FIELDS, RequestTranslator
 from cachegate.dialects.openai.settings import Setting
-from cachegate.dialects.openai.tools import Tool
+from cachegate.dialects.openai.tools import CallerTool
 from cachegate.dialects.request import dig, expect, listed
 from cachegate.errors import Invalid
 from cachegate.jsontext import Json
@@ -66,7 +66,7 @@ class ChatRequest(RequestTranslator):
         where = f"{path}.function"
         function = expect(tool.get("function"), dict, where)
         points = cache_points(tool, path) or cache_points(function, where)
-        self.tools.declare(Tool(expect(function.get("name"), str, f"{where}.name")), function, where, points)
+        self.tools.declare(CallerTool(expect(function.get("name"), str, f"{where}.name")), function, where, points)
 
     def _message(self, message: Json, path: str, with_reasoning: bool) -> None:
         for name in ("audio", "function_call"):

@@ -35,7 +35,7 @@ class _Turn:
     """A system message after a user's turn, for a model that takes one there."""
 
 
-class History:
+class HistoryBuilder:
     """For one request. It is given each message, call and result in order, and adds its changes to `repairs`."""
 
     def __init__(self, spec: ModelSpec, repairs: list[Repair]) -> None:

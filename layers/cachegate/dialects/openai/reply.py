@@ -10,7 +10,7 @@ from msgspec import Raw
 
 from cachegate.dialects.openai.request import Translation
 from cachegate.dialects.openai.settings import comparable
-from cachegate.dialects.openai.tools import Tool
+from cachegate.dialects.openai.tools import CallerTool
 from cachegate.dialects.request import dig
 from cachegate.errors import Unavailable
 from cachegate.jsontext import Json, dumps
@@ -35,7 +35,7 @@ class Part:
     kind: Literal["text", "reasoning", "call"]
     number: int
     """Its place in the reply."""
-    tool: Tool
+    tool: CallerTool
     call_id: str
     pieces: list[str] = field(default_factory=list)
     signature: str = ""
@@ -54,7 +54,7 @@ class Part:
         return [{"reasoningText": {"text": self.text, "signature": self.signature}}] if self.signature else []
 
 
-class Counts(NamedTuple):
+class TokenCounts(NamedTuple):
     prompt: int
     """With the cached tokens, as OpenAI counts."""
     output: int
@@ -77,7 +77,7 @@ class ReplyTranslator(ABC):
     created: int
     parts: list[Part] = field(default_factory=list)
     ending: Ending = "stop"
-    counts: Counts | None = None
+    counts: TokenCounts | None = None
     tier: Json = field(default_factory=dict)
     """The field `service_tier`, if Bedrock named one that OpenAI has."""
     _open: dict[Any, Part] = field(default_factory=dict)
@@ -149,7 +149,7 @@ class ReplyTranslator(ABC):
             case "contentBlockDelta", {"delta": {"reasoningContent": dict(delta)}}:
                 yield from self._reasoning(index, delta)
             case "contentBlockStart", {"start": {"toolUse": dict(use)}} if use.get("type") != "server_tool_use":
-                tool = self.translation.tools.get(name := str(use.get("name"))) or Tool(name)
+                tool = self.translation.tools.get(name := str(use.get("name"))) or CallerTool(name)
                 yield from self._begin(index, "text" if tool.kind == "answer" else "call", tool, use.get("toolUseId"))
             case "contentBlockDelta", {"delta": {"toolUse": {"input": str(text)}}}:
                 if not (index in self._open and self._open[index].call_id):
@@ -182,11 +182,11 @@ class ReplyTranslator(ABC):
         yield from self._add(part, text)
 
     def _begin(
-        self, key: Any, kind: Literal["text", "reasoning", "call"], tool: Tool | None = None, call_id: Any = ""
+        self, key: Any, kind: Literal["text", "reasoning", "call"], tool: CallerTool | None = None, call_id: Any = ""
     ) -> Events:
         for done in [each for each, part in self._open.items() if part.is_whole or each in (key, _TEXT)]:
             yield from self._close(done)
-        self._open[key] = part = Part(kind, len(self.parts), tool or Tool(""), str(call_id))
+        self._open[key] = part = Part(kind, len(self.parts), tool or CallerTool(""), str(call_id))
         self.parts.append(part)
         yield from self.opened(part)
 
@@ -246,7 +246,7 @@ def _arguments(value: Any) -> str:
         return ascii_json(value).decode()
 
 
-def _counts(usage: Any) -> Counts | None:
+def _counts(usage: Any) -> TokenCounts | None:
     """None if a count is missing or is not valid."""
     uncached, output = dig(usage, "inputTokens"), dig(usage, "outputTokens")
     read, written = (dig(usage, f"cache{kind}InputTokens") or 0 for kind in ("Read", "Write"))
@@ -254,4 +254,4 @@ def _counts(usage: Any) -> Counts | None:
         return None
     # Some GPT models count cached tokens inside `inputTokens` already, which shows in the total.
     inclusive = dig(usage, "totalTokens") == uncached + output and uncached >= read + written
-    return Counts(uncached if inclusive else uncached + read + written, output, read, written)
+    return TokenCounts(uncached if inclusive else uncached + read + written, output, read, written)

@@ -12,10 +12,10 @@ from typing import Any, ClassVar
 from cachegate.dialects.converse import MODEL_FIELDS
 from cachegate.dialects.openai import settings
 from cachegate.dialects.openai.content import ContentReader
-from cachegate.dialects.openai.history import History
+from cachegate.dialects.openai.history import HistoryBuilder
 from cachegate.dialects.openai.schemas import Enforcer
 from cachegate.dialects.openai.settings import Setting, comparable
-from cachegate.dialects.openai.tools import ONLY_CLAUDE, Tool, Tools, bare_tools, is_claude
+from cachegate.dialects.openai.tools import ONLY_CLAUDE, CallerTool, Tools, bare_tools, is_claude
 from cachegate.dialects.request import dig, expect
 from cachegate.errors import Invalid
 from cachegate.jsontext import Json, dumps
@@ -37,7 +37,7 @@ _CONVERSE_FIELDS = {
 }
 """Passed on as they are, for a caller who adds them to the body."""
 _MOST_STOP_CHARACTERS = 1000
-_ANSWER = Tool("json_answer", kind="answer")
+_ANSWER = CallerTool("json_answer", kind="answer")
 _AUTO, _ANY, _NONE = {"type": "auto"}, {"type": "any"}, {"type": "none"}
 """A tool choice is kept in Claude's own format, because Converse's has no `none`."""
 
@@ -48,7 +48,7 @@ class Translation:
     """For Converse."""
     repairs: list[Repair]
     streams: bool
-    tools: Mapping[str, Tool]
+    tools: Mapping[str, CallerTool]
     """By Converse's name."""
     stop: Sequence[str]
     """The stop sequences that the model does not take, at which the gateway ends the reply instead."""
@@ -77,7 +77,7 @@ class RequestTranslator(ABC):
         self.repairs: list[Repair] = []
         self._enforcer = Enforcer()
         self.tools = Tools(model.spec, self._enforcer, self.repairs)
-        self.history = History(model.spec, self.repairs)
+        self.history = HistoryBuilder(model.spec, self.repairs)
         self.content = ContentReader(self.repairs)
 
     @abstractmethod

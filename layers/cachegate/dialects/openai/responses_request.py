@@ -6,13 +6,13 @@ from cachegate.dialects.openai import reasoning
 from cachegate.dialects.openai.content import cache_points
 from cachegate.dialects.openai.request import REMOVED_FIELDS, SHARED_FIELDS, RequestTranslator
 from cachegate.dialects.openai.settings import Setting
-from cachegate.dialects.openai.tools import CUSTOM_SCHEMA, Tool
+from cachegate.dialects.openai.tools import CUSTOM_SCHEMA, CallerTool
 from cachegate.dialects.request import dig, expect, listed
 from cachegate.errors import Invalid
 from cachegate.jsontext import Json
 from cachegate.planning.points import Repair
 
-_SEARCH = Tool("tool_search", kind="tool_search")
+_SEARCH = CallerTool("tool_search", kind="tool_search")
 _READ_FIELDS = {"reasoning": ("effort", "summary", "generate_summary"), "text": ("format",)}
 """The rest of each object, such as `text.verbosity`, is removed."""
 
@@ -115,18 +115,18 @@ class ResponsesRequest(RequestTranslator):
         return names
 
 
-def _function(tool: Json, namespace: str | None, path: str) -> tuple[Tool, Json]:
+def _function(tool: Json, namespace: str | None, path: str) -> tuple[CallerTool, Json]:
     """Any tool that the client runs, as a function."""
     match tool:
         case {"type": "tool_search"}:
             return _SEARCH, tool
         case {"type": "function"}:
-            return Tool(expect(tool.get("name"), str, f"{path}.name"), namespace), tool
+            return CallerTool(expect(tool.get("name"), str, f"{path}.name"), namespace), tool
         case {"type": "custom"}:
             syntax, grammar = dig(tool, "format", "syntax"), dig(tool, "format", "definition")
             rule = grammar and f"The input must follow this {syntax} grammar:\n{grammar}"
             definition = {"description": _paragraphs(tool.get("description"), rule), "parameters": CUSTOM_SCHEMA}
-            return Tool(expect(tool.get("name"), str, f"{path}.name"), namespace, "custom"), definition
+            return CallerTool(expect(tool.get("name"), str, f"{path}.name"), namespace, "custom"), definition
     raise Invalid(f"{path}.type: only OpenAI's models know this tool. Offer it as a function or a custom tool.")
 
 

@@ -23,7 +23,7 @@ _LONGEST_NAME = 64
 _NOT_AT_THE_TOP = ("anyOf", "oneOf", "allOf")
 
 
-class Tool(NamedTuple):
+class CallerTool(NamedTuple):
     """A tool as the caller knows it."""
 
     name: str
@@ -37,7 +37,7 @@ class Tools:
 
     def __init__(self, spec: ModelSpec, enforcer: schemas.Enforcer, repairs: list[Repair]) -> None:
         self._spec, self._enforcer, self._repairs = spec, enforcer, repairs
-        self.declared: dict[str, Tool] = {}
+        self.declared: dict[str, CallerTool] = {}
         """By Converse's name."""
         self._blocks: dict[str, list[Json]] = {}
 
@@ -50,7 +50,7 @@ class Tools:
             return full
         return f"{fitted[: _LONGEST_NAME - 9]}_{sha256(full.encode()).hexdigest()[:8]}"
 
-    def declare(self, tool: Tool, definition: Json, path: str, points: Iterable[Json] = ()) -> None:
+    def declare(self, tool: CallerTool, definition: Json, path: str, points: Iterable[Json] = ()) -> None:
         """`definition` has a function's `description`, `parameters` and `strict`. A later one replaces an earlier."""
         name = self.name(tool.name, tool.namespace)
         if self.declared.setdefault(name, tool) != tool:
