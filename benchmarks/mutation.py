@@ -24,6 +24,7 @@ MODULES = (
     "diagnosis",
     "points",
     "planner",
+    "allowance",
 )
 TARGET = 0.85
 

@@ -1,3 +1,4 @@
+import gc
 import os
 from pathlib import Path
 
@@ -34,6 +35,12 @@ def pytest_collection_modifyitems(items):
     """A module stays on one worker, with its fixtures. So do all that need the synthesis, which is then made once."""
     for item in items:
         item.add_marker(pytest.mark.xdist_group("synthesis" if "assembly" in item.fixturenames else item.location[0]))
+
+
+def pytest_collection_finish():
+    """As the server does. Otherwise the collector keeps walking every module and every collected test."""
+    gc.freeze()
+    gc.set_threshold(50_000)
 
 
 @pytest.fixture(scope="session")
