@@ -35,7 +35,7 @@ def s3_uris(body: Any) -> Iterator[str]:
 def last_signature(body: Any) -> str | None:
     """Of the latest reasoning that the request sends back, in Converse, Messages or Responses."""
     messages = dig(body, "messages") or dig(body, "input")
-    for message in reversed(messages if isinstance(messages, list) else ()):
+    for message in reversed(messages if isinstance(messages, list) else []):
         blocks = dig(message, "content")
         for block in reversed([message, *blocks] if isinstance(blocks, list) else [message]):
             if signature := signature_in(block):
