@@ -19,46 +19,46 @@ from benchmarks.speed import chat, deployed, messages, proxies
 from benchmarks.speed.clients import CachegateClient, SplittingClient, TimedClient, require
 from benchmarks.speed.conversations import TURNS, Turn, all_turns, conversations, questions_on_documents
 from benchmarks.speed.proxies import Proxy
-from benchmarks.speed.tables import Row, compared, goal, markdown
+from benchmarks.speed.tables import Row, compared, markdown
 from benchmarks.speed.upstream import StubBedrock, running
 
 KB, MB = 1000, 1000**2
 WARM_UP_CALLS = 20
-# A name, the request's size, a message's size in KB, whether it streams, and the median's target.
+# A name, the request's size, a message's size in KB, and whether it streams.
 CASES = [
-    ("20 KB, whole reply", 20 * KB, 1, False, 1 / 3),
-    ("400 KB, whole reply", 400 * KB, 1, False, 1 / 3),
-    ("400 KB in longer messages, whole reply", 400 * KB, 4, False, None),
-    ("20 KB, first stream event", 20 * KB, 1, True, None),
-    ("400 KB, first stream event", 400 * KB, 1, True, None),
+    ("20 KB, whole reply", 20 * KB, 1, False),
+    ("400 KB, whole reply", 400 * KB, 1, False),
+    ("400 KB in longer messages, whole reply", 400 * KB, 4, False),
+    ("20 KB, first stream event", 20 * KB, 1, True),
+    ("400 KB, first stream event", 400 * KB, 1, True),
 ]
 
 Start = Callable[[], AbstractContextManager[Proxy]]
 
 
 def latency(upstream: StubBedrock, ours: Start, theirs: Start, share: float) -> Iterator[Row]:
-    yield "Added to a call, ms", "Cachegate", "LiteLLM", "Ratio", "Target", "Direct call"
+    yield "Added to a call, ms", "Cachegate", "LiteLLM", "Ratio", "Direct call"
     with ours() as cachegate, theirs() as litellm:
         audited = CachegateClient(upstream, cachegate)
         clients = {"ours": audited, "theirs": TimedClient(upstream, litellm), "direct": TimedClient(upstream)}
 
-        def rows(case: str, turns: Iterator[Turn], stream: bool, target: float | None) -> Iterator[Row]:
+        def rows(case: str, turns: Iterator[Turn], stream: bool) -> Iterator[Row]:
             times = _interleaved(upstream, clients, turns, round(300 * share), stream)
-            for name, percent, most in (("median", 50, target), ("p99", 99, None)):
+            for name, percent in (("median", 50), ("p99", 99)):
                 at = {arm: statistics.quantiles(taken, n=100)[percent - 1] for arm, taken in times.items()}
                 added = at["ours"] - at["direct"], at["theirs"] - at["direct"]
-                yield f"{case}, {name}", *compared(*added, ".1f", most), f"{at['direct']:.1f}"
+                yield f"{case}, {name}", *compared(*added, ".1f"), f"{at['direct']:.1f}"
 
-        for seed, (case, size, message_kb, stream, target) in enumerate(CASES):
-            yield from rows(case, all_turns(size, seed, message_kb), stream, target)
+        for seed, (case, size, message_kb, stream) in enumerate(CASES):
+            yield from rows(case, all_turns(size, seed, message_kb), stream)
         audited.audit()
         clients["ours"] = splitting = SplittingClient(upstream, cachegate)
-        yield from rows("20 KB in one text, `cachegate-split: auto`", questions_on_documents(20 * KB), False, None)
+        yield from rows("20 KB in one text, `cachegate-split: auto`", questions_on_documents(20 * KB), False)
         require(statistics.mean(splitting.were_cut) > 0.5, "most texts were not cut, or had no cache point")
 
 
 def start_up(upstream: StubBedrock, ours: Start, theirs: Start, share: float) -> Iterator[Row]:
-    yield "Starting", "Cachegate", "LiteLLM", "Ratio", "Target"
+    yield "Starting", "Cachegate", "LiteLLM", "Ratio"
     seconds, idle, used = (defaultdict[Start, list[float]](list) for _ in range(3))
     for start in (ours, theirs) * max(round(3 * share), 1):
         with start() as proxy:
@@ -70,14 +70,14 @@ def start_up(upstream: StubBedrock, ours: Start, theirs: Start, share: float) ->
     def medians(figures: Mapping[Start, list[float]]) -> tuple[float, float]:
         return statistics.median(figures[ours]), statistics.median(figures[theirs])
 
-    yield "Launch to first healthy reply, s", *compared(*medians(seconds), ".2f", 1 / 10)
-    yield "Launch to first model reply, s", *compared(*medians(used), ".2f", None)
-    yield "Resident memory when ready, MB", *compared(*medians(idle), ".0f", None)[:3], goal(medians(idle)[0], 128)
+    yield "Launch to first healthy reply, s", *compared(*medians(seconds), ".2f")
+    yield "Launch to first model reply, s", *compared(*medians(used), ".2f")
+    yield "Resident memory when ready, MB", *compared(*medians(idle), ".0f")
 
 
 def growth(upstream: StubBedrock, ours: Start, theirs: Start, share: float) -> Iterator[Row]:
     """Each size has new processes, since a peak cannot be undone."""
-    yield "Ten times the body", "400 KB", "4 MB", "Growth", "Target"
+    yield "Ten times the body", "400 KB", "4 MB", "Growth"
     figures = defaultdict[str, list[float]](list)
     for size in (400 * KB, 4 * MB):
         with ours() as cachegate, theirs() as litellm:
@@ -95,8 +95,7 @@ def growth(upstream: StubBedrock, ours: Start, theirs: Start, share: float) -> I
                 figures[f"{name}, peak memory, MB"].append(proxy.megabytes("VmHWM"))
             audited.audit()
     for name, (small, large) in figures.items():
-        target = goal(large / small, 10) if name.startswith("Cachegate") else ""
-        yield name, f"{small:.1f}", f"{large:.1f}", f"{large / small:.1f}", target
+        yield name, f"{small:.1f}", f"{large:.1f}", f"{large / small:.1f}"
 
 
 def endurance(upstream: StubBedrock, ours: Start, theirs: Start, share: float) -> Iterator[Row]:

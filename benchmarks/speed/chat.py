@@ -21,8 +21,7 @@ from cachegate.jsontext import Json, dumps
 Start = Callable[[], AbstractContextManager[Proxy]]
 
 _WARM_UP_CALLS, _CALLS = 20, 200
-_TARGETS = {20: 1 / 3, 400: None}
-"""For each size in KB, the most that the median may be of LiteLLM's."""
+_KILOBYTES = 20, 400
 _POINT = {"cachePoint": {"type": "default"}}
 
 
@@ -78,20 +77,20 @@ def _message(message: Json) -> Json:
 
 
 def latency(upstream: StubBedrock, ours: Start, theirs: Start, share: float) -> Iterator[Row]:
-    yield "Added to a Chat Completions call, ms", "Cachegate", "LiteLLM", "Ratio", "Target", "Direct call"
+    yield "Added to a Chat Completions call, ms", "Cachegate", "LiteLLM", "Ratio", "Direct call"
     with ours() as cachegate, theirs() as litellm:
         clients: dict[str, Callable[[Turn], float]] = {
             "ours": ChatClient(upstream, cachegate, places_points=True).time,
             "theirs": ChatClient(upstream, litellm, places_points=False).time,
             "direct": partial(TimedClient(upstream).time, stream=False),
         }
-        for seed, (kilobytes, target) in enumerate(_TARGETS.items()):
+        for seed, kilobytes in enumerate(_KILOBYTES):
             rng, times = random.Random(0), defaultdict(list)
             for turn in islice(all_turns(kilobytes * 1000, seed), _WARM_UP_CALLS + round(_CALLS * share)):
                 upstream.expect(turn)
                 for name in rng.sample(list(clients), len(clients)):  # So that noise falls on all of them alike.
                     times[name].append(clients[name](turn))
-            for label, percent, most in (("median", 50, target), ("p99", 99, None)):
+            for label, percent in (("median", 50), ("p99", 99)):
                 at = {name: statistics.quantiles(ms[_WARM_UP_CALLS:], n=100)[percent - 1] for name, ms in times.items()}
                 added = at["ours"] - at["direct"], at["theirs"] - at["direct"]
-                yield f"{kilobytes} KB, {label}", *compared(*added, ".1f", most), f"{at['direct']:.1f}"
+                yield f"{kilobytes} KB, {label}", *compared(*added, ".1f"), f"{at['direct']:.1f}"

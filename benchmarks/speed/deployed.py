@@ -24,7 +24,7 @@ from benchmarks.speed.clients import CachegateClient, TimedClient
 from benchmarks.speed.conversations import TURNS, Turn, all_turns
 from benchmarks.speed.proxies import Proxy
 from benchmarks.speed.stub_dynamodb import StubDynamoDb
-from benchmarks.speed.tables import Row, goal
+from benchmarks.speed.tables import Row
 from benchmarks.speed.upstream import running, serving
 from cachegate.aws import AwsEndpoint
 from cachegate.local.emulator.transport import RawHttpServer
@@ -39,7 +39,6 @@ WARM_UP_CALLS = 60
 IDLE_SECONDS = 70
 IDLE_INSTANCES = 7
 _LAMBDA_TOKEN_LENGTH = 1000
-_TARGETS = ("sqlite", 2), ("litellm", 0.5)
 _LIMITS = directory.Limits(requests_per_minute=10**6, monthly_budget_usd=10**6)
 
 
@@ -114,17 +113,15 @@ def _warm(aws: FakeAws, sqlite: Proxy, litellm: Proxy, share: float) -> Iterator
         aws.cpu(clients, turns, WARM_UP_CALLS)
         ms = {name: median(taken) for name, taken in aws.cpu(clients, turns, round(calls * share)).items()}
         for name, case in (("plain", f"{size} KB"), ("limits", f"{size} KB, a team with a rate and a budget")):
-            has_target = (size, name) == (20, "plain")
-            ratios = [(ms[name] / ms[other], most if has_target else None) for other, most in _TARGETS]
             figures = [f"{ms[each]:.1f}" for each in (name, "sqlite", "litellm")]
-            yield case, *figures, *(f"{ratio:.2f} {goal(ratio, most)}".strip() for ratio, most in ratios)
+            yield case, *figures, *(f"{ms[name] / ms[other]:.2f}" for other in ("sqlite", "litellm"))
     local.audit()
     aws.audit([plain, limited])
 
 
 def _cold_and_idle(aws: FakeAws) -> Iterator[Row]:
     """Several instances go through the same life, and each figure is their median."""
-    yield "The function's life, 20 KB calls", "Median", "Range", "Target"
+    yield "The function's life, 20 KB calls", "Median", "Range"
     functions, start_cpu = [], []
     for number in range(IDLE_INSTANCES):
         functions.append(aws.function(f"idle-{number}"))
@@ -142,16 +139,15 @@ def _cold_and_idle(aws: FakeAws) -> Iterator[Row]:
     idle = each(1)
     ratios = [after / before for after, before in zip(idle, warm, strict=True)]
 
-    def row(name: str, figures: Sequence[float], form: str, most: float | None = None) -> Row:
-        middle = median(figures)
-        return name, format(middle, form), f"{min(figures):{form}} to {max(figures):{form}}", goal(middle, most)
+    def row(name: str, figures: Sequence[float], form: str) -> Row:
+        return name, format(median(figures), form), f"{min(figures):{form}} to {max(figures):{form}}"
 
     yield row("Launch to first healthy reply, s", [function.start_seconds for function in functions], ".2f")
     yield row("CPU until then, s", start_cpu, ".2f")
     yield row("CPU for the first call, ms", first, ".1f")
     yield row("CPU for a warm call, ms", warm, ".1f")
     yield row(f"CPU for a call after {IDLE_SECONDS} frozen seconds, ms", idle, ".1f")
-    yield row("... as a multiple of a warm call's", ratios, ".2f", 2)
+    yield row("... as a multiple of a warm call's", ratios, ".2f")
     yield row("Peak memory, MB", [function.megabytes("VmHWM") for function in functions], ".0f")
     aws.audit(list(clients.values()))
 

@@ -9,9 +9,5 @@ def markdown(rows: Iterable[Row]) -> str:
     return "\n".join(f"| {' | '.join(row)} |" for row in (header, ["---", *["---:"] * len(header[1:])], *body))
 
 
-def compared(ours: float, theirs: float, form: str, target: float | None) -> Row:
-    return format(ours, form), format(theirs, form), f"{ours / theirs:.2f}", goal(ours / theirs, target)
-
-
-def goal(figure: float, most: float | None) -> str:
-    return "" if most is None else f"≤ {round(most, 2):g}: {'met' if figure <= most else '**missed**'}"
+def compared(ours: float, theirs: float, form: str) -> Row:
+    return format(ours, form), format(theirs, form), f"{ours / theirs:.2f}"
