@@ -15,12 +15,10 @@ from pathlib import Path
 import click
 import urllib3
 
-from benchmarks.placement import traffic
-from cachegate.deployment import assemble
+from benchmarks.placement import live, traffic
 from cachegate.jsontext import Json, dumps
 from cachegate.local import sqlite
 from cachegate.local.emulator import Emulator, Rules
-from cachegate.local.server import Server, loopback_bedrock
 
 _MODEL = "global.openai.gpt-5.6-sol"
 _UNCHECKED_SIGNATURE = (
@@ -99,20 +97,11 @@ def shares(calls: Iterable[traffic.Timed], rules: Rules) -> tuple[float, float]:
         return now
 
     with Emulator(clock=clock, rules=rules) as direct, Emulator(clock=clock, rules=rules) as behind:
-        services = assemble(
-            "benchmark",
-            sqlite.open_tables(None, clock),
-            loopback_bedrock(behind.url),
-            b"benchmark",
-            remote_tables=False,
-            fixed_keys={"benchmark": "benchmark"},
-            emit=lambda line: None,
-            clock=clock,
-        )
-        with Server(services).in_background() as gateway, urllib3.PoolManager() as http:
+        tables = sqlite.open_tables(None, clock)
+        with live.gateway(tables, behind, clock) as gateway, urllib3.PoolManager() as http:
             for time, converse in calls:
                 now, body = time, dumps(as_responses(converse))
-                for url, credential in ((direct.url, _UNCHECKED_SIGNATURE), (gateway.url, "Bearer benchmark")):
+                for url, credential in ((direct.url, _UNCHECKED_SIGNATURE), (gateway, f"Bearer {live.KEY}")):
                     reply = http.request(
                         "POST", f"{url}/openai/v1/responses", body, headers={"authorization": credential}
                     )

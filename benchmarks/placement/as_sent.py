@@ -6,14 +6,14 @@ from contextlib import ExitStack
 
 import urllib3
 
+from benchmarks.placement import live
 from cachegate.advice.logs import Logged
 from cachegate.advice.policies import Policy
-from cachegate.deployment import assemble
 from cachegate.dialects.converse import CONVERSE
 from cachegate.jsontext import dumps
 from cachegate.local import sqlite
 from cachegate.local.emulator import Emulator
-from cachegate.local.server import Server, loopback_bedrock
+from cachegate.local.server import loopback_bedrock
 from cachegate.planning.catalogue import Catalogue
 from cachegate.planning.points import AllowedPositions
 from cachegate.planning.prices import Usage
@@ -28,17 +28,8 @@ def error(log: Iterable[Logged], policy: Policy | None) -> float:
 
     with ExitStack() as stack:
         behind, direct = (stack.enter_context(Emulator(clock=clock)) for _ in range(2))
-        services = assemble(
-            "benchmark",
-            sqlite.open_tables(None, clock),
-            loopback_bedrock(behind.url),
-            b"benchmark",
-            remote_tables=False,
-            fixed_keys={"key": "benchmark"},
-            emit=lambda line: None,
-            clock=clock,
-        )
-        gateway, key = stack.enter_context(Server(services).in_background()).url, {"x-api-key": "key"}
+        gateway = stack.enter_context(live.gateway(sqlite.open_tables(None, clock), behind, clock))
+        key = {"x-api-key": live.KEY}
         bedrock = loopback_bedrock(direct.url)
         for logged in log:
             now, model, request = logged.time, catalogue.model(logged.model_id), CONVERSE.read(logged.body)

@@ -23,7 +23,7 @@ from cachegate.storage.table import Clock, Tables
 Store = Literal["SQLite", "DynamoDB", "DynamoDB, often late"]
 """moto can be slower than a call will wait for DynamoDB. Only with the last of these does that wait have its limit."""
 
-_KEY = "benchmark"
+KEY = "benchmark"
 
 
 def in_turn(log: Iterable[Logged], options: Mapping[str, str]) -> float:
@@ -53,7 +53,7 @@ def in_waves(waves: Iterable[Sequence[Logged]], store: Store) -> dict[str, float
             list(pool.map(lambda logged, url: _send(url, logged, "converse", {}), wave, turns))
         background.settle()
         usage = f"{urls[0]}/v1/usage?since={time.strftime('%Y-%m-%d', time.gmtime(now - 9 * 86_400))}"
-        wasted = urllib3.request("GET", usage, headers={"x-api-key": _KEY}, timeout=120).json()["total"]["wastedUsd"]
+        wasted = urllib3.request("GET", usage, headers={"x-api-key": KEY}, timeout=120).json()["total"]["wastedUsd"]
         return {"HTTP": _share(bedrock), "wastedUsd": wasted, "Unread premium": bedrock.unread_premium}
 
 
@@ -78,26 +78,30 @@ def _deployment(
             client = stack.enter_context(moto_client())
             tables = Tables(*(DynamoTable(client, name, clock) for name in Tables._fields))
         bedrock = stack.enter_context(Emulator(clock=clock, rules=Rules.unfavourable(), first_byte_delay=first_byte))
+        remote = store == "DynamoDB, often late"
+        yield [stack.enter_context(gateway(tables, bedrock, clock, remote=remote)) for _ in range(count)], bedrock
 
-        def instance() -> str:
-            services = assemble(
-                "benchmark",
-                tables,
-                loopback_bedrock(bedrock.url),
-                b"benchmark",
-                remote_tables=store == "DynamoDB, often late",
-                fixed_keys={_KEY: "benchmark"},
-                emit=lambda line: None,
-                clock=clock,
-            )
-            return stack.enter_context(Server(services).in_background()).url
 
-        yield [instance() for _ in range(count)], bedrock
+@contextmanager
+def gateway(tables: Tables, bedrock: Emulator, clock: Clock, *, remote: bool = False) -> Iterator[str]:
+    """The URL of one instance, which takes KEY. With `remote`, a call waits only so long for the tables."""
+    services = assemble(
+        "benchmark",
+        tables,
+        loopback_bedrock(bedrock.url),
+        b"benchmark",
+        remote_tables=remote,
+        fixed_keys={KEY: "benchmark"},
+        emit=lambda line: None,
+        clock=clock,
+    )
+    with Server(services).in_background() as server:
+        yield server.url
 
 
 def _send(url: str, logged: Logged, operation: str, options: Mapping[str, str]) -> None:
     path = f"{url}/model/{logged.model_id}/{operation}"
-    headers = {"x-api-key": _KEY} | {f"x-{name}": value for name, value in options.items()}
+    headers = {"x-api-key": KEY} | {f"x-{name}": value for name, value in options.items()}
     with urllib3.PoolManager() as http:
         reply = http.request("POST", path, body=dumps(logged.body), headers=headers, timeout=60)
     assert reply.status == 200, reply.data
