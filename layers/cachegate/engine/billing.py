@@ -29,6 +29,8 @@ _COUNTED_TWICE_RATIO = 1.5
 
 
 class Billable(NamedTuple):
+    """All that a call's price depends on."""
+
     model: Model | None
     """None if a model other than the one that was called did some of the work."""
     region: str
@@ -71,11 +73,8 @@ def bill_of(call: Call, meter: Meter, region: str, headers: Mapping[str, str]) -
 def estimate_usd(call: Call, meter: Meter, region: str, headers: Mapping[str, str]) -> float:
     """The most that one attempt is likely to cost."""
     usage, (tier, _) = cautious_usage(call), _tier(call, meter, headers)
-    return (
-        Billable(call.model, region, tier, [usage], usage, _fees(call, meter, headers), _units(call))
-        .price()
-        .charged_usd
-    )
+    billable = Billable(call.model, region, tier, [usage], usage, _fees(call, meter, headers), _units(call))
+    return billable.price().charged_usd
 
 
 def _is_billed_by_unit(model: Model) -> bool:

@@ -23,7 +23,7 @@ from cachegate.engine.call import Engine
 from cachegate.engine.records import outcome_headers
 from cachegate.jsontext import Json
 from cachegate.planning.catalogue import Catalogue
-from cachegate.plugin.call import BROKEN, LEFT, BotoCall, despite_failure
+from cachegate.plugin.call import CALLER_HUNG_UP, REPLY_BROKE_OFF, BotoCall, despite_failure
 from cachegate.plugin.options import default_options, take_options
 from cachegate.plugin.stream import MeteredStream
 from cachegate.plugin.table import MemoryTable
@@ -143,14 +143,14 @@ class Attachment:
         try:
             body: bytes = parsed["body"].read()
         except Exception as error:  # The caller's own read would have raised the same.
-            self._finish(call, BROKEN, type(error).__name__)
+            self._finish(call, REPLY_BROKE_OFF, type(error).__name__)
             raise
         parsed["body"] = _ReadBody(cast(Any, BytesIO(body)), len(body))
         return body
 
     def _note_failure(self, exception: Exception, context: Json, **_: Any) -> None:
         if call := context.get(_CALL):
-            self._finish(call, BROKEN, type(exception).__name__)
+            self._finish(call, REPLY_BROKE_OFF, type(exception).__name__)
 
     def _finish(self, call: BotoCall, status: int, error: str | None) -> dict[str, str]:
         """Returns the headers that give the call's outcome."""
@@ -166,7 +166,7 @@ class Attachment:
         with self._lock:
             calls = [self._abandoned.get() for _ in range(self._abandoned.qsize())]
         for call in calls:
-            self._finish(call, LEFT, "StreamAbandoned")
+            self._finish(call, CALLER_HUNG_UP, "StreamAbandoned")
 
 
 def _events_of(client: Any) -> Any:

@@ -17,7 +17,6 @@ from cachegate.dialects.replies import ConverseMeter, InvokeMeter, MessagesMeter
 from cachegate.engine import records
 from cachegate.engine.call import Call
 from cachegate.engine.plan_input import plan_input_of
-from cachegate.engine.records import our_headers
 from cachegate.errors import RequestError
 from cachegate.gateway.anthropic import claude_body, without_refused
 from cachegate.jsontext import Json, loads
@@ -26,7 +25,7 @@ from cachegate.planning.options import Options
 from cachegate.planning.points import Repair, shown
 from cachegate.usage.record import Record
 
-BROKEN, LEFT = 503, 499
+REPLY_BROKE_OFF, CALLER_HUNG_UP = 503, 499
 """The statuses that are recorded for a reply that broke off, and for one that the caller stopped reading."""
 
 
@@ -93,7 +92,7 @@ class BotoCall(Call):
         self.first_byte_ms = (time.monotonic() - self.started) * 1000
 
     def plan_headers(self) -> dict[str, str]:
-        repairs = our_headers(repairs=",".join(shown([*self.body_repairs, *self.repairs])))
+        repairs = records.our_headers(repairs=",".join(shown([*self.body_repairs, *self.repairs])))
         return repairs | {"x-cachegate-points": self.decision.points} if self.decision else repairs
 
     def finish(self, status: int, error: str | None) -> Record:
@@ -103,7 +102,7 @@ class BotoCall(Call):
         record, settled = records.with_outcome(
             records.with_plan(record, self), self, self.meter, self.region, self.headers
         )
-        self.was_answered = status == LEFT or self.first_byte_ms is not None
+        self.was_answered = status == CALLER_HUNG_UP or self.first_byte_ms is not None
         self.remember(settled, None)
         return record
 

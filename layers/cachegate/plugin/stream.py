@@ -6,7 +6,7 @@ from collections.abc import Callable, Iterator
 from typing import Any
 
 from cachegate.jsontext import Json
-from cachegate.plugin.call import BROKEN, LEFT, BotoCall, despite_failure
+from cachegate.plugin.call import CALLER_HUNG_UP, REPLY_BROKE_OFF, BotoCall, despite_failure
 
 
 class MeteredStream:
@@ -49,12 +49,12 @@ class MeteredStream:
                     self._end(200, None)
                 yield event
         except Exception as error:
-            self._end(BROKEN, type(error).__name__)
+            self._end(REPLY_BROKE_OFF, type(error).__name__)
             raise
-        self._end(BROKEN, "StreamCut")
+        self._end(REPLY_BROKE_OFF, "StreamCut")
 
     def close(self) -> None:
-        self._end(LEFT, "StreamAbandoned")
+        self._end(CALLER_HUNG_UP, "StreamAbandoned")
         self._stream.close()
 
     def __getattr__(self, name: str) -> Any:
